@@ -1,0 +1,53 @@
+"""Matinee: fast actor-critic reinforcement learning on JAX, for any Gymnasium environment."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from matinee.config.base import Config
+from matinee.config.on_policy import A2C, PPO
+from matinee.errors import EnvError, MatineeError, RunError, UsageError
+from matinee.version import __version__
+
+if TYPE_CHECKING:
+    from matinee.algorithms.learner import Learner
+    from matinee.api import load, train
+    from matinee.envs.compiled import CompiledEnv
+    from matinee.envs.presets import preset
+    from matinee.ops.losses import actor_critic_loss
+    from matinee.ops.returns import bootstrap_truncated, compute_gae, normalize_advantages, td_errors
+    from matinee.runs.run import Run
+    from matinee.studies.sweep import Study, sweep
+    from matinee.training.evaluation import Evaluation, evaluate
+    from matinee.training.policy import Policy
+
+# These need JAX, which takes a while to import, so each is imported at its first use.
+_LAZY = {
+    "algorithms.learner": ["Learner"],
+    "api": ["load", "train"],
+    "envs.compiled": ["CompiledEnv"],
+    "envs.presets": ["preset"],
+    "ops.losses": ["actor_critic_loss"],
+    "ops.returns": ["bootstrap_truncated", "compute_gae", "normalize_advantages", "td_errors"],
+    "runs.run": ["Run"],
+    "studies.sweep": ["Study", "sweep"],
+    "training.evaluation": ["Evaluation", "evaluate"],
+    "training.policy": ["Policy"],
+}
+
+__all__ = [
+    "A2C", "PPO", "CompiledEnv", "Config", "EnvError", "Evaluation", "Learner", "MatineeError", "Policy", "Run",
+    "RunError", "Study", "UsageError", "__version__", "actor_critic_loss", "bootstrap_truncated",
+    "compute_gae", "evaluate", "load", "normalize_advantages", "preset", "sweep", "td_errors", "train",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LAZY.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"matinee.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'matinee' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from matinee.cli.main import main
+
+raise SystemExit(main())

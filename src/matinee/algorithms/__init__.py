@@ -1,0 +1,1 @@
+"""The algorithms: one file each, as pure functions over a declared state."""

@@ -1,0 +1,95 @@
+"""What the training loop needs from an algorithm."""
+
+import abc
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from jax import Array
+
+from matinee.config.base import Config
+from matinee.networks.agent import Networks
+from matinee.networks.normalizers import Normalizers
+from matinee.networks.observations import Parts
+from matinee.networks.spaces import Spaces
+
+Metrics = dict[str, Array]
+
+
+class Rollout(NamedTuple):
+    """T steps of N environments. Every array starts with the axes (T, N)."""
+
+    obs: Parts  # raw
+    action: Array  # as `act` chose it, before scaling to the environment's bounds
+    extras: Any  # whatever else `act` returned
+    reward: Array  # raw
+    terminated: Array
+    truncated: Array
+    next_obs: Parts  # where the action led, also when that ended the episode
+    valid: Array  # False in a row that is no real transition
+
+    @property
+    def done(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Context(NamedTuple):
+    """What the loop hands to `learn` besides the rollout."""
+
+    normalizers: Normalizers
+    key: Array  # new for each rollout
+    lr_scale: Array  # the schedule's factor on learning rates
+
+
+class HasNetworks(Protocol):
+    @property
+    def networks(self) -> Networks: ...
+
+
+ConfigT = TypeVar("ConfigT", bound=Config)
+StateT = TypeVar("StateT", bound=HasNetworks)
+
+
+class Learner(abc.ABC, Generic[ConfigT, StateT]):
+    """An algorithm. `class Mine(Learner, config=MyConfig)` makes `train` use it for that config.
+
+    Every method but `make_networks` is compiled, and there the config's floats are traced.
+    """
+
+    REGISTRY: ClassVar[dict[type, type["Learner[Any, Any]"]]] = {}
+
+    def __init_subclass__(cls, config: type[Config] | None = None) -> None:
+        super().__init_subclass__()
+        if config is not None:
+            Learner.REGISTRY[config] = cls
+
+    def __init__(self, config: ConfigT, spaces: Spaces) -> None:
+        self.config = config
+        self.spaces = spaces
+
+    @abc.abstractmethod
+    def make_networks(self, rng: np.random.Generator) -> Networks:
+        """Untrained networks, or a `UsageError` if the spaces do not suit the algorithm."""
+
+    @abc.abstractmethod
+    def init(self, networks: Any) -> StateT:
+        """The state before any learning."""
+
+    @abc.abstractmethod
+    def actor(self, state: StateT) -> Any:
+        """The small part of the state that `act` needs."""
+
+    def initial_carry(self) -> Any:
+        """What each of the N environments remembers at the start of an episode."""
+        return ()
+
+    def draw_noise(self, key: Array) -> Any:
+        """All the randomness that `act` needs for one rollout, with the leading axes (T, N)."""
+        return self.spaces.actions.noise(key, (*self.config.rollout_shape, self.spaces.actions.size))
+
+    @abc.abstractmethod
+    def act(self, actor: Any, carry: Any, features: Array, noise: Any) -> tuple[Array, Any, Any]:
+        """Choose for N environments. Returns the action, the next carry and extras for `learn`."""
+
+    @abc.abstractmethod
+    def learn(self, state: StateT, rollout: Rollout, context: Context) -> tuple[StateT, Metrics]:
+        """The state after learning from a rollout, and diagnostics, each one number."""

@@ -1,0 +1,16 @@
+"""Finding the algorithm that a config stands for."""
+
+from typing import Any
+
+from matinee.algorithms import a2c, ppo  # noqa: F401  (importing registers them)
+from matinee.algorithms.learner import Learner
+from matinee.config.base import Config
+from matinee.errors import UsageError
+
+
+def learner_type(config: Config) -> type[Learner[Any, Any]]:
+    for config_type in type(config).__mro__:
+        if config_type in Learner.REGISTRY:
+            return Learner.REGISTRY[config_type]
+    name = type(config).__name__
+    raise UsageError(f"No algorithm takes {name}. Declare one as `class Mine(Learner, config={name})`.")

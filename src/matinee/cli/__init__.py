@@ -1,0 +1,1 @@
+"""The command line: parsing arguments and printing. JAX is imported only once a command runs."""

@@ -1,0 +1,14 @@
+"""Keeping compiled code between commands."""
+
+MAX_BYTES = 2**29
+
+
+def use_compilation_cache() -> None:
+    """Cache in the user's own cache folder, unless they have chosen another for JAX."""
+    import jax
+    import platformdirs
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("matinee") / "jax"))
+        jax.config.update("jax_compilation_cache_max_size", MAX_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)

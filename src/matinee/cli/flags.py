@@ -1,0 +1,116 @@
+"""Flags generated from a config's fields, and a parser whose every complaint is one message."""
+
+import argparse
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from matinee.config.base import Config, field_hint
+from matinee.config.settings import Setting, settings_of
+from matinee.errors import UsageError, suggestion
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None) -> None:
+        super().__init__(f"matinee {command}", description=description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        """Parse, taking `--rollout_steps` for `--rollout-steps`."""
+        known = [flag[2:].replace("-", "_") for flag in self._option_string_actions if flag.startswith("--")]
+        spelled = []
+        for word in words:
+            if word.startswith("--") and word != "--":
+                flag, equals, value = word.partition("=")
+                name = flag[2:].replace("-", "_")
+                if name not in known:
+                    raise UsageError(f"{self.prog} has no option {flag}.{field_hint(name, known, _flag)}")
+                word = _flag(name) + equals + value
+            spelled.append(word)
+        return self.parse_args(spelled)
+
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
+
+    def add_env_options(self, backend: str) -> None:
+        self.add_argument(
+            "--env-kwargs", type=_json_object, metavar="JSON", help="""Its arguments, as in '{"g": 9.81}'."""
+        )
+        self.add_argument(
+            "--backend",
+            default=backend,
+            help=f"compiled, gymnasium, or auto for the compiled twin if there is one. Default: {backend}.",
+        )
+
+    def add_settings(self, defaults: Config, title: str) -> None:
+        """A flag for each field. One that is not given stays out of the result."""
+        group = self.add_argument_group(title)
+        for name, setting in settings_of(type(defaults)).items():
+            default = getattr(defaults, name)
+            options: dict[str, Any] = {"type": setting.parse, "metavar": "|".join(setting.choices) or "N"}
+            if setting.kind is bool:
+                options = {"action": argparse.BooleanOptionalAction}
+            elif isinstance(default, tuple):
+                options |= {"nargs": "+", "metavar": "WxW"}
+                default = "x".join(map(str, default))
+            elif not setting.choices and isinstance(default, str):
+                options["metavar"] = "NAME"
+            described = f"{setting.help} [{default}]".replace("%", "%%")
+            group.add_argument(_flag(name), dest=name, default=argparse.SUPPRESS, help=described, **options)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text).items())
+    except (ValueError, AttributeError) as error:
+        raise argparse.ArgumentTypeError(f"""{text!r} is not a JSON object such as '{{"g": 9.81}}'""") from error
+
+
+def checked(name: str, setting: Setting) -> Callable[[str], Any]:
+    """An argparse `type` that reads and checks one value."""
+
+    def read(text: str) -> Any:
+        try:
+            return setting.check(name, setting.parse(text))
+        except UsageError as error:
+            raise argparse.ArgumentTypeError(str(error).removesuffix(".")) from error
+
+    return read
+
+
+def given_settings(arguments: argparse.Namespace, config_type: type[Config]) -> dict[str, Any]:
+    """The fields that have a flag on the command line. `--hidden 64 64` and `--hidden 64x64` are alike."""
+    given = {name: value for name, value in vars(arguments).items() if name in settings_of(config_type)}
+    return {name: sum(value, ()) if isinstance(value, list) else value for name, value in given.items()}
+
+
+def read_grid(axes: Sequence[str], config_type: type[Config]) -> dict[str, list[Any]]:
+    """Read `lam=0,0.5,1` and its like."""
+    settings, grid = settings_of(config_type), {}
+    for axis in axes:
+        spelled, equals, values = axis.partition("=")
+        name = spelled.strip().replace("-", "_")
+        if not equals or name in grid:
+            raise UsageError(f"Give each setting once, as in --grid lam=0,0.5,1, not --grid {axis}.")
+        if name not in settings:
+            raise UsageError(f"{config_type.__name__} has no setting {name!r}.{field_hint(name, settings)}")
+        grid[name] = [settings[name].parse(value.strip()) for value in values.split(",")]
+    return grid
+
+
+def dispatch(prog: str, about: str, commands: dict[str, Callable[[list[str]], None]], words: list[str]) -> None:
+    """Hand the remaining words to the command that the first word names."""
+    if words and words[0] in commands:
+        commands[words[0]](words[1:])
+    elif words[:1] in (["-h"], ["--help"]):
+        listed = "\n".join(f"  {name:<11}{command.__doc__}" for name, command in commands.items())
+        print(f"usage: {prog} COMMAND ...\n\n{about}\n\n{listed}\n\n`{prog} COMMAND --help` says more.")
+    else:
+        unknown = f"{prog} has no command {words[0]!r}.{suggestion(words[0], commands)} " if words else ""
+        raise UsageError(f"{unknown}Choose one of {', '.join(commands)}. See `{prog} --help`.")

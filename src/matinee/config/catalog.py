@@ -1,0 +1,55 @@
+"""The algorithms by name, and their presets."""
+
+import functools
+import tomllib
+from importlib import resources
+from typing import Any
+
+from matinee.config.base import Config
+from matinee.config.on_policy import A2C, PPO
+from matinee.errors import UsageError, suggestion
+
+ALGORITHMS: dict[str, type[Config]] = {"a2c": A2C, "ppo": PPO}
+
+
+def config_type(name: object) -> type[Config]:
+    """The config class that a name such as "ppo" stands for."""
+    if isinstance(name, str) and name.lower() in ALGORITHMS:
+        return ALGORITHMS[name.lower()]
+    if isinstance(name, type) and issubclass(name, Config):
+        raise UsageError(f"Pass an instance, {name.__name__}(), in place of the class {name.__name__}.")
+    hint = suggestion(str(name), ALGORITHMS)
+    raise UsageError(f"There is no algorithm {name!r}.{hint} The algorithms are {', '.join(ALGORITHMS)}.")
+
+
+@functools.cache
+def _presets(algorithm: str) -> list[dict[str, Any]]:
+    file = resources.files("matinee.config") / "presets" / f"{algorithm}.toml"
+    return list(tomllib.loads(file.read_text(encoding="utf-8"))["preset"])
+
+
+def tuned_settings(algorithm: str, *names: str) -> dict[str, Any]:
+    """The settings tuned for the first of `names` (an id, then its family) that has any."""
+    for name in names:
+        for entry in _presets(algorithm.lower()):
+            if name in entry["envs"]:
+                return {field: value for field, value in entry.items() if field != "envs"}
+    return {}
+
+
+# Plain A2C, with no normalised observations or rewards: the study is about a critic that starts badly wrong.
+LAMBDA_STUDY = A2C(
+    steps=200_000,
+    num_envs=8,
+    rollout_steps=32,
+    gamma=0.99,
+    lam=0.95,
+    hidden=(64, 64),
+    activation="tanh",
+    lr=1e-3,
+    max_grad_norm=0.5,
+    entropy_coef=0.01,
+    value_coef=0.5,
+    normalize_observations=False,
+    normalize_rewards=False,
+)

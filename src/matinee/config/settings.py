@@ -1,0 +1,134 @@
+"""How a config field is declared, checked and read from text."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import re
+import typing
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, Literal, TypeVar
+
+from matinee.errors import UsageError, suggestion
+
+T = TypeVar("T")
+
+MAX_LAYERS = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """What is known of one field: its meaning, its range and its annotated type."""
+
+    help: str = ""
+    low: float = -math.inf
+    high: float = math.inf
+    positive: bool = False
+    unlimited: bool = False  # None and infinity both mean "no limit"
+    type: Any = None
+
+    @property
+    def optional(self) -> bool:
+        return type(None) in typing.get_args(self.type)
+
+    @property
+    def kind(self) -> Any:
+        """The type without `| None`."""
+        return typing.get_args(self.type)[0] if self.optional else self.type
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return typing.get_args(self.kind) if typing.get_origin(self.kind) is Literal else ()
+
+    def check(self, name: str, value: Any) -> Any:
+        """The value in its plain Python form, or a `UsageError` that says what is allowed."""
+        if value is None and self.unlimited:
+            return math.inf
+        if value is None and self.optional:
+            return None
+        if self.kind in (int, float):
+            return self._check_number(name, value, self.kind)
+        if self.kind is bool:
+            if value not in (True, False):
+                raise UsageError(f"{name} must be True or False, not {value!r}.")
+            return bool(value)
+        if self.kind == tuple[int, ...]:
+            if isinstance(value, str) or not isinstance(value, Sequence) or len(value) > MAX_LAYERS:
+                raise UsageError(
+                    f"{name} must be a tuple of up to {MAX_LAYERS} widths such as (64, 64), not {value!r}."
+                )
+            return tuple(self._check_number(f"each width in {name}", width, int) for width in value)
+        if self.choices and value not in self.choices:
+            hint = suggestion(str(value), self.choices)
+            raise UsageError(f"{name} must be one of {', '.join(self.choices)}, not {value!r}.{hint}")
+        return value
+
+    def _check_number(self, name: str, value: Any, kind: Any) -> Any:
+        if getattr(value, "shape", None) == ():
+            value = value.item()
+        if self.unlimited and value == math.inf:
+            return math.inf
+        if (
+            isinstance(value, bool)
+            or not isinstance(value, numbers.Real)
+            or not self.low <= float(value) <= self.high
+            or not math.isfinite(value)
+            or (self.positive and value <= 0)
+            or (kind is int and kind(value) != value)
+        ):
+            noun = "a whole number" if kind is int else "a number"
+            raise UsageError(f"{name} must be {noun}{self._range()}, not {value!r}.")
+        return kind(value)
+
+    def _range(self) -> str:
+        limits = ["above 0"] if self.positive else []
+        limits += [f"at least {self.low:,}"] if math.isfinite(self.low) else []
+        limits += [f"at most {self.high:,}"] if math.isfinite(self.high) else []
+        return f" that is {' and '.join(limits)}" if limits else ""
+
+    def parse(self, text: str) -> Any:
+        """The value that a person means by `text`. Text that means none is left for `check` to refuse."""
+        if self.optional and text.lower() == "none":
+            return None
+        if self.kind is bool:
+            return {"true": True, "false": False}.get(text.lower(), text)
+        if self.kind == tuple[int, ...]:
+            return tuple(parse_number(width) for width in re.findall(r"[^x,\s()\[\]]+", text))
+        return parse_number(text) if self.kind in (int, float) else text
+
+
+def parse_number(text: str) -> int | float | str:
+    """Read `200000`, `200_000`, `2e5`, `200k` or `0.2M`; return other text unchanged."""
+    scale = {"k": 10**3, "m": 10**6}.get(text[-1:].lower())
+    try:
+        number = float(Decimal(text[:-1]) * scale if scale else Decimal(text))
+    except (ArithmeticError, ValueError):
+        return text
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def setting(default: T, help: str, **limits: Any) -> T:
+    """Declare a config field. A subclass may change the default alone, with a plain assignment."""
+    return dataclasses.field(default=default, metadata={"setting": Setting(help, **limits)})
+
+
+@functools.cache
+def settings_of(config_type: type) -> dict[str, Setting]:
+    """Every field of a config class, in order."""
+    declared = {
+        field.name: field.metadata["setting"]
+        for base in reversed(config_type.__mro__)
+        if dataclasses.is_dataclass(base)
+        for field in dataclasses.fields(base)
+        if "setting" in field.metadata
+    }
+    types = typing.get_type_hints(config_type)
+    return {
+        field.name: dataclasses.replace(declared.get(field.name, Setting()), type=types[field.name])
+        for field in dataclasses.fields(config_type)
+    }
+
+
+SEED = Setting("Seed of all randomness.", low=0, high=2**32 - 1, type=int)
+COUNT = Setting(low=1, high=10**6, type=int)

@@ -1,0 +1,1 @@
+"""The compiled-environment protocol, the built-ins, and adapters to outside environments."""

@@ -1,0 +1,69 @@
+"""What a string means as an environment: a registered id, or something in a Python file."""
+
+import functools
+import hashlib
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+
+from matinee.errors import UsageError, suggestion
+
+
+def names_a_file(name: str) -> bool:
+    return name.endswith(".py") or name.rpartition(":")[0].endswith(".py")
+
+
+def find_spec(name: str) -> EnvSpec:
+    """The registration of an id such as `CartPole-v1` or `module:Id-v0`. No version means the newest."""
+    module, _, env_id = name.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            raise UsageError(f"Could not import {module!r}. {type(error).__name__}: {error}") from error
+    try:
+        namespace, base, version = parse_env_id(env_id)
+        if version is None:
+            version = find_highest_version(namespace, base)
+        return gym.registry[get_env_id(namespace, base, version)]
+    except (KeyError, gym.error.Error):
+        hint = suggestion(env_id, gym.registry)
+        raise UsageError(f"There is no environment {env_id!r}.{hint}") from None
+
+
+def load_factory(name: str) -> Callable[..., Any]:
+    """The class or function that `path/to/file.py:Name` names."""
+    if name.endswith(".py"):
+        raise UsageError(f"Say which class or function in the file makes the environment: {name}:MyEnv.")
+    file, _, attribute = name.rpartition(":")
+    path = Path(file).expanduser().resolve()
+    if not path.is_file():
+        raise UsageError(f"There is no file {file!r}.")
+    module = _run_file(path, path.stat().st_mtime_ns)
+    factory: Callable[..., Any] | None = getattr(module, attribute, None)
+    if not callable(factory):
+        raise UsageError(f"{file} has no class or function {attribute!r}.{suggestion(attribute, dir(module))}")
+    return factory
+
+
+@functools.cache
+def _run_file(path: Path, modified: int) -> Any:
+    """Import a file once for each time that it is saved, under a name that shadows no other module."""
+    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.insert(0, str(path.parent))  # for its siblings, as when Python runs the file
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise UsageError(f"Could not import {path}. {type(error).__name__}: {error}") from error
+    return module

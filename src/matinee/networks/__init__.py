@@ -1,0 +1,1 @@
+"""Networks, normalisers, and the translation between Gymnasium spaces and arrays."""

@@ -1,0 +1,115 @@
+"""Layers and torsos. Each takes a batch: any leading axes, then features.
+
+Weights start as NumPy arrays, which takes milliseconds where compiling JAX's initialisers takes a second.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+# None asks for weights of the right shapes only, to be filled from a file.
+Rng = np.random.Generator | None
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "elu": jax.nn.elu,
+    "silu": jax.nn.silu,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """All that decides the shapes of an agent's networks, besides the spaces. A policy file stores it."""
+
+    kind: str
+    hidden: tuple[int, ...]
+    activation: str
+    network: str | Callable[..., Any] = "mlp"
+    shared: bool = False
+
+
+def orthogonal(rng: np.random.Generator, inputs: int, outputs: int) -> np.ndarray:
+    """A uniformly random matrix with orthonormal rows or columns (Saxe et al. 2014)."""
+    q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+    q = q * np.sign(np.diag(r))
+    return np.ascontiguousarray(q if inputs >= outputs else q.T)
+
+
+@jax.custom_vjp
+def _matmul(x: Array, weight: Array) -> Array:
+    """x @ weight, with the usual gradients computed in an order that suits XLA's fast CPU kernels."""
+    return jnp.dot(x, weight)
+
+
+def _matmul_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    # XLA gives xᵀ @ grad to a slower kernel, unless a barrier makes it transpose one side beforehand.
+    x, weight = saved
+    rows, grads = x.reshape(-1, x.shape[-1]), grad.reshape(-1, grad.shape[-1])
+    barrier = jax.lax.optimization_barrier
+    narrow_output = grads.shape[1] < rows.shape[1]
+    return grad @ weight.T, barrier(barrier(grads.T) @ rows).T if narrow_output else barrier(rows.T) @ grads
+
+
+_matmul.defvjp(lambda x, weight: (jnp.dot(x, weight), (x, weight)), _matmul_backward)
+
+
+class Linear(eqx.Module):
+    weight: Any
+    bias: Any
+
+    def __init__(self, rng: Rng, inputs: int, outputs: int, gain: float) -> None:
+        self.bias = np.zeros(outputs, np.float32)
+        if rng is None:
+            self.weight = np.broadcast_to(np.float32(0), (inputs, outputs))
+        else:
+            self.weight = (gain * orthogonal(rng, inputs, outputs)).astype(np.float32)
+
+    def __call__(self, x: Array) -> Array:
+        return _matmul(x, self.weight) + jnp.asarray(self.bias)
+
+
+class MLP(eqx.Module):
+    layers: tuple[Linear, ...]
+    activation: str = eqx.field(static=True)
+
+    def __init__(self, rng: Rng, widths: tuple[int, ...], activation: str) -> None:
+        self.layers = tuple(Linear(rng, *shape, gain=math.sqrt(2)) for shape in itertools.pairwise(widths))
+        self.activation = activation
+
+    def __call__(self, x: Array) -> Array:
+        for layer in self.layers:
+            x = ACTIVATIONS[self.activation](layer(x))
+        return x
+
+
+class CustomTorso(eqx.Module):
+    """A user's Equinox module, written for one observation, with its non-arrays set aside."""
+
+    weights: Any
+    structure: Any = eqx.field(static=True)
+
+    def __call__(self, x: Array) -> Array:
+        torso = eqx.combine(self.weights, self.structure)
+        return jnp.asarray(jnp.vectorize(torso, signature="(i)->(o)")(x))
+
+
+Torso = MLP | CustomTorso
+
+
+def make_torso(rng: Rng, inputs: int, architecture: Architecture) -> tuple[Torso, int]:
+    """The layers below a head, and the width of their output."""
+    if isinstance(architecture.network, str):
+        widths = (inputs, *architecture.hidden)
+        return MLP(rng, widths, architecture.activation), widths[-1]
+    key = jax.random.key(0 if rng is None else rng.integers(2**31))
+    torso = CustomTorso(*eqx.partition(architecture.network(inputs, key), eqx.is_inexact_array))
+    return torso, eqx.filter_eval_shape(torso, np.zeros(inputs, np.float32)).shape[-1]

@@ -1,0 +1,73 @@
+"""Distributions over actions. The last axis holds one action's parameters.
+
+Sampling is split into `noise` and `sample`, so that a whole rollout's noise is drawn in one call.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Categorical(NamedTuple):
+    """One of n choices, with probabilities softmax(logits)."""
+
+    logits: Array
+
+    @staticmethod
+    def noise(key: Array, shape: tuple[int, ...]) -> Array:
+        return jax.random.gumbel(key, shape, jnp.float32)
+
+    def sample(self, noise: Array) -> Array:
+        """The Gumbel-max trick: argmax(logits + noise) has the right distribution."""
+        return jnp.argmax(self.logits + noise, axis=-1)
+
+    def log_prob(self, action: Array) -> Array:
+        chosen = action[..., None] == jnp.arange(self.logits.shape[-1])
+        return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0).sum(-1)
+
+    def entropy(self) -> Array:
+        return -self._expectation(jax.nn.log_softmax(self.logits))
+
+    def kl(self, other: "Categorical") -> Array:
+        """KL(self ‖ other)."""
+        return self._expectation(jax.nn.log_softmax(self.logits) - jax.nn.log_softmax(other.logits))
+
+    def _expectation(self, values: Array) -> Array:
+        probabilities = jnp.exp(jax.nn.log_softmax(self.logits))
+        # A forbidden action has the logit −∞, and 0 × ∞ must count as 0.
+        return (probabilities * jnp.where(probabilities > 0, values, 0)).sum(-1)
+
+
+class Gaussian(NamedTuple):
+    """Independent normal components."""
+
+    mean: Array
+    log_std: Array
+
+    @staticmethod
+    def noise(key: Array, shape: tuple[int, ...]) -> Array:
+        return jax.random.normal(key, shape, jnp.float32)
+
+    def sample(self, noise: Array) -> Array:
+        return self.mean + jnp.exp(self.log_std) * noise
+
+    def log_prob(self, action: Array) -> Array:
+        standardized = (action - self.mean) * jnp.exp(-self.log_std)
+        return (-0.5 * standardized**2 - self.log_std - LOG_SQRT_2PI).sum(-1)
+
+    def entropy(self) -> Array:
+        return jnp.broadcast_to(self.log_std + 0.5 + LOG_SQRT_2PI, self.mean.shape).sum(-1)
+
+    def kl(self, other: "Gaussian") -> Array:
+        """KL(self ‖ other)."""
+        log_ratio = self.log_std - other.log_std
+        distance = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return (0.5 * (jnp.expm1(2 * log_ratio) + distance**2) - log_ratio).sum(-1)
+
+
+Distribution = Categorical | Gaussian

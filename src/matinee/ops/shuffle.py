@@ -1,0 +1,40 @@
+"""Random minibatches without sorting. `jax.random.permutation` sorts, which is slow on a CPU."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+ROUNDS = 16
+
+
+def permutations(key: Array, count: int, size: int) -> Array:
+    """`count` random orders of range(size), by swap-or-not (Hoang, Morris and Rogaway 2012).
+
+    Each round pairs every index x with (pivot − x) mod size, and a coin for each pair swaps it or not.
+    """
+    pivots, salts = jax.random.bits(key, (2, ROUNDS, count, 1), jnp.uint32)
+
+    def swap_or_not(index: Array, draws: tuple[Array, Array]) -> tuple[Array, None]:
+        pivot, salt = draws
+        partner = jnp.where(pivot >= index, pivot - index, pivot + size - index)
+        return jnp.where(_coin(jnp.maximum(index, partner) ^ salt), partner, index), None
+
+    ordered = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size))
+    return jax.lax.scan(swap_or_not, ordered, (pivots % size, salts))[0]
+
+
+def _coin(number: Array) -> Array:
+    """The top bit of a multiplicative hash."""
+    golden = jnp.uint32(0x9E3779B1)
+    mixed = number * golden
+    return ((mixed ^ (mixed >> 15)) * golden) >> 31 == 1
+
+
+def minibatch_indices(key: Array, size: int, batch_size: int, epochs: int) -> Array:
+    """Indices of shape (minibatches, batch_size) that cover range(size) once in each epoch.
+
+    A last minibatch that falls short is filled from the start of its epoch.
+    """
+    order = permutations(key, epochs, size)
+    filled = jnp.concatenate([order, order[:, : -size % batch_size]], axis=1)
+    return filled.reshape(-1, batch_size)

@@ -1,0 +1,1 @@
+"""What a run leaves behind: its result, its folder, its policy file, and what it shows."""

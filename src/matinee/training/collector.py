@@ -1,0 +1,54 @@
+"""What the loop needs from either way of collecting."""
+
+import abc
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from matinee.config.base import Config
+from matinee.networks.spaces import Spaces
+from matinee.training.program import Program, TrainingState
+
+CHUNK_ROWS = 2**18  # transitions that one chunk's log can hold, unless a single rollout is larger
+CHUNK_ROLLOUTS = 2**11
+
+
+class Trace(NamedTuple):
+    """What happened in K rollouts."""
+
+    reward: np.ndarray  # (K, T, N)
+    done: np.ndarray  # (K, T, N)
+    valid: np.ndarray  # (K, T, N)
+    metrics: dict[str, np.ndarray]  # each (K,)
+
+
+class Collector(abc.ABC):
+    """Holds the training state, and alternates collecting with learning."""
+
+    def __init__(self, config: Config, spaces: Spaces, seed: int) -> None:
+        self.config = config
+        self.program, self.numbers = Program.split(config, spaces)
+        self.capacity = min(max(CHUNK_ROWS // config.rollout_size, 1), CHUNK_ROLLOUTS)
+        weight_seed, key_seed, self.env_seed = np.random.SeedSequence(seed).spawn(3)
+        self.key_data = key_seed.generate_state(2)
+        learner = self.program.algorithm(config, spaces)
+        self.untrained = learner.make_networks(np.random.default_rng(weight_seed))
+        # A user's layers start on JAX's own device, from which arrays cannot move straight to ours.
+        self.untrained = jax.tree.map(np.asarray, self.untrained)
+        weights = sum(leaf.size for leaf in jax.tree.leaves(self.untrained))
+        self.multiplications = weights * config.update_size
+
+    def progress(self, steps: int | np.ndarray) -> np.ndarray:
+        """How far the schedule has run after `steps` transitions."""
+        horizon = self.config.schedule_steps or self.config.steps
+        return np.asarray(np.minimum(steps / horizon, 1), np.float32)
+
+    @property
+    @abc.abstractmethod
+    def state(self) -> TrainingState:
+        """The state as it stands. The next `advance` reuses its memory."""
+
+    @abc.abstractmethod
+    def advance(self, steps: int, rollouts: int) -> Trace:
+        """Run up to `capacity` rollouts, given that `steps` transitions are already collected."""

@@ -1,0 +1,131 @@
+"""Collection and learning as one compiled loop, for environments written in JAX."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from matinee.algorithms.learner import Learner, Rollout
+from matinee.config.base import Config
+from matinee.envs import compiled
+from matinee.envs.compiled import CompiledEnv, Slots
+from matinee.errors import EnvError, UsageError
+from matinee.networks.agent import Networks
+from matinee.networks.observations import Parts
+from matinee.networks.spaces import Spaces
+from matinee.training import devices
+from matinee.training.collector import Collector, Trace
+from matinee.training.program import Program, TrainingState, initial_state, update
+
+
+def _parts(spaces: Spaces, obs: Any) -> Parts:
+    layout = spaces.observations
+    parts = tuple(jnp.asarray(x, part.dtype) for x, part in zip(layout.split(obs), layout.parts, strict=True))
+    for array, part in zip(parts, layout.parts, strict=True):
+        if array.shape[1:] != part.shape:
+            raise EnvError(f"The observation has the shape {array.shape[1:]}, but its space has {part.shape}.")
+    return parts
+
+
+def _env_keys(key: Array, *shape: int) -> Array:
+    """Keys of JAX's default kind, which some samplers, such as `jax.random.poisson`, insist on."""
+    return jax.random.wrap_key_data(jax.random.bits(key, (*shape, 2), jnp.uint32), impl="threefry2x32")
+
+
+def collect(
+    learner: Learner[Any, Any], env: CompiledEnv, state: TrainingState, slots: Slots, keys: Array
+) -> tuple[TrainingState, Slots, Rollout]:
+    """One rollout, from three keys. Its randomness is drawn up front: that is far faster than by steps."""
+    shape, spaces = learner.config.rollout_shape, learner.spaces
+    noise = learner.draw_noise(keys[0])
+    step_keys = _env_keys(keys[1], *shape)
+    fresh = jax.vmap(functools.partial(compiled.start, env))(_env_keys(keys[2], *shape))
+    actor = learner.actor(state.algorithm)
+
+    def step(running: tuple[Slots, Any], drawn: tuple[Any, Array, Slots]) -> tuple[Any, Rollout]:
+        (slots, carry), (noise, step_keys, fresh) = running, drawn
+        obs = _parts(spaces, jax.vmap(env.observe)(slots.state))
+        action, carry, extras = learner.act(actor, carry, state.normalizers.features(obs), noise)
+        slots, (next_obs, reward, *flags) = compiled.advance(env, slots, spaces.actions.decode(action), step_keys)
+        row = Rollout(obs, action, extras, reward, *flags, _parts(spaces, next_obs), valid=None)
+        return compiled.restart(row.done, (fresh, learner.initial_carry()), (slots, carry)), row
+
+    (slots, carry), rollout = jax.lax.scan(step, (slots, state.carry), (noise, step_keys, fresh))
+    return state._replace(carry=carry), slots, rollout._replace(valid=jnp.ones(shape, bool))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _start(
+    program: Program, env_static: Any, env_arrays: Any, numbers: Array, networks: Networks, key_data: Array
+) -> tuple[TrainingState, Slots]:
+    learner = program.learner(numbers)
+    state = initial_state(learner, networks, key_data)
+    key, env_key = jax.random.split(state.key)
+    slots = compiled.start(eqx.combine(env_static, env_arrays), _env_keys(env_key, learner.config.num_envs))
+    return state._replace(key=key), slots
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=(4, 5))
+def _chunk(
+    program: Program,
+    env_static: Any,
+    env_arrays: Any,
+    numbers: Array,
+    state: TrainingState,
+    slots: Slots,
+    progress: Array,
+    rollouts: Array,
+) -> tuple[TrainingState, Slots, Any]:
+    """`rollouts` rounds of collecting and learning. The count is traced, and the log has a fixed size."""
+    learner, env = program.learner(numbers), eqx.combine(env_static, env_arrays)
+
+    @functools.partial(jax.jit, inline=True)  # so that finding the log's shapes does not trace it twice
+    def iteration(state: TrainingState, slots: Slots, progress: Array) -> tuple[TrainingState, Slots, Any]:
+        keys = jax.random.split(state.key, 5)
+        state, slots, rollout = collect(learner, env, state._replace(key=keys[0]), slots, keys[1:4])
+        state, metrics = update(learner, state, rollout, keys[4], progress)
+        return state, slots, (rollout.reward, rollout.done, metrics)
+
+    def logged(index: Array, carried: tuple[TrainingState, Slots, Any]) -> tuple[TrainingState, Slots, Any]:
+        state, slots, log = carried
+        state, slots, entry = iteration(state, slots, progress[index])
+        write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
+        return state, slots, jax.tree.map(write, log, entry)
+
+    entry = iteration.eval_shape(state, slots, progress[0])[2]
+    log = jax.tree.map(lambda column: jnp.zeros(progress.shape + column.shape, column.dtype), entry)
+    result: tuple[TrainingState, Slots, Any] = jax.lax.fori_loop(0, rollouts, logged, (state, slots, log))
+    return result
+
+
+class CompiledCollector(Collector):
+    def __init__(self, config: Config, env: CompiledEnv, seed: int) -> None:
+        super().__init__(config, Spaces(env.observation_space, env.action_space), seed)
+        arrays, static = eqx.partition(env, eqx.is_array)
+        try:
+            hash(static)
+        except TypeError as error:
+            raise UsageError(
+                f"The fields of {type(env).__name__} must be arrays or hashable ({error}). "
+                "Give its spaces as class attributes or properties."
+            ) from error
+        arrays, numbers = jax.device_put(
+            jax.tree.map(np.asarray, (arrays, self.numbers)), devices.fastest(self.multiplications)
+        )
+        self._fixed = (self.program, static, arrays, numbers)
+        self._state, self._slots = _start(*self._fixed, self.untrained, self.key_data)
+
+    @property
+    def state(self) -> TrainingState:
+        state: TrainingState = self._state
+        return state
+
+    def advance(self, steps: int, rollouts: int) -> Trace:
+        progress = self.progress(steps + self.config.rollout_size * np.arange(self.capacity))
+        self._state, self._slots, log = _chunk(*self._fixed, self._state, self._slots, progress, np.int32(rollouts))
+        reward, done, metrics = jax.tree.map(lambda column: np.asarray(column)[:rollouts], log)
+        return Trace(reward, done, np.ones_like(done), metrics)

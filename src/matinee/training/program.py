@@ -1,0 +1,91 @@
+"""The part of training that both collectors share: one state, and the update that follows a rollout."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from matinee.algorithms.learner import Context, Learner, Metrics, Rollout
+from matinee.algorithms.registry import learner_type
+from matinee.config.base import Config
+from matinee.config.settings import settings_of
+from matinee.networks.agent import Networks
+from matinee.networks.normalizers import Normalizers
+from matinee.networks.spaces import Spaces
+from matinee.ops.returns import discounted_sums
+
+
+class TrainingState(NamedTuple):
+    algorithm: Any  # the learner's state
+    normalizers: Normalizers
+    discounted: Array  # each environment's discounted rewards so far, for the reward scale
+    carry: Any  # each environment's memory or noise
+    key: Array
+
+
+def _unchecked(config: Config, changes: Mapping[str, Any]) -> Config:
+    """A copy that may hold what no user may give: tracers, or None for a value that is left out."""
+    changed = copy.copy(config)
+    vars(changed).update(changes)
+    return changed
+
+
+def _float_fields(config: Config) -> list[str]:
+    return [name for name, setting in settings_of(type(config)).items() if setting.kind is float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """All that is static about a run. Runs with equal programs share their compiled code."""
+
+    algorithm: type[Learner[Any, Any]]
+    config: Config  # without its floats
+    traced: tuple[str, ...]
+    spaces: Spaces
+
+    @classmethod
+    def split(cls, config: Config, spaces: Spaces) -> tuple[Self, np.ndarray]:
+        """The program, and the config's floats as one array."""
+        traced = tuple(name for name in _float_fields(config) if getattr(config, name) is not None)
+        static = _unchecked(config, dict.fromkeys(traced + config.HOST_FIELDS))
+        numbers = np.array([getattr(config, name) for name in traced], np.float32)
+        return cls(learner_type(config), static, traced, spaces), numbers
+
+    def learner(self, numbers: Array) -> Learner[Any, Any]:
+        config = _unchecked(self.config, dict(zip(self.traced, numbers, strict=True)))
+        return self.algorithm(config, self.spaces)
+
+
+def initial_state(learner: Learner[Any, Any], networks: Networks, key_data: Array) -> TrainingState:
+    config = learner.config
+    return TrainingState(
+        learner.init(networks),
+        Normalizers.empty(learner.spaces, config.normalize_observations, config.normalize_rewards),
+        jnp.zeros(config.num_envs, jnp.float32),
+        learner.initial_carry(),
+        # Philox compiles to one kernel for each draw on a CPU, where the default compiles to a loop.
+        jax.random.wrap_key_data(key_data, impl="philox4x32"),
+    )
+
+
+def update(
+    learner: Learner[Any, Any], state: TrainingState, rollout: Rollout, key: Array, progress: Array
+) -> tuple[TrainingState, Metrics]:
+    """Learn from a rollout. `progress` runs from 0 to 1 over the schedule.
+
+    Learning sees observations exactly as acting did, so their statistics move only afterwards.
+    Acting never reads the reward scale, so that moves first, and suits even the first rollout.
+    """
+    config = learner.config
+    discounted, returns = discounted_sums(state.discounted, rollout.reward, rollout.done, config.gamma)
+    normalizers = state.normalizers.with_returns(returns, rollout.valid)
+    context = Context(normalizers, key, 1 - config.lr_decay * progress)
+    algorithm, metrics = learner.learn(state.algorithm, rollout, context)
+    normalizers = normalizers.with_observations(rollout.obs, rollout.valid)
+    metrics = jax.tree.map(lambda number: jnp.asarray(number, jnp.float32), metrics)
+    return state._replace(algorithm=algorithm, normalizers=normalizers, discounted=discounted), metrics
