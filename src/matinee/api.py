@@ -63,10 +63,10 @@ def configure(
     return config if steps is None else config.replace(steps=steps)
 
 
-def execute(config: Config, source: Source, seed: int, out: Path | None, watch: Callable[[Chunk], None]) -> Run:
+def execute(config: Config, source: Source, seed: int, out: Path | None, watch: Callable[[Chunk], None], in_parallel: bool = False) -> Run:
     """Run a resolved config. If it fails or is interrupted, its folder keeps the last sound policy."""
     started = time.perf_counter()
-    collector = make_collector(config, source, seed)
+    collector = make_collector(config, source, seed, in_parallel)
     folder = RunFolder(out, config, source.record, seed) if out else None
     episodes, metrics, last = [], [], None
     try:

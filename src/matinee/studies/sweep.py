@@ -92,7 +92,7 @@ def sweep(
 
             config, seed = jobs[index]
             with open_env(env, env_kwargs, backend) as source:
-                return execute(config, source, seed, folders[index], watch)
+                return execute(config, source, seed, folders[index], watch, in_parallel=record.compiled and count > 1)
 
         if not record.compiled:  # Python environments would only fight over the interpreter
             return Study(axes, [run(index) for index in range(count)])

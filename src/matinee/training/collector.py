@@ -1,13 +1,14 @@
 """What the loop needs from either way of collecting."""
 
 import abc
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from matinee.config.base import Config
 from matinee.networks.spaces import Spaces
+from matinee.training import devices
 from matinee.training.program import Program, TrainingState
 
 CHUNK_ROWS = 2**18  # transitions that one chunk's log can hold, unless a single rollout is larger
@@ -26,18 +27,20 @@ class Trace(NamedTuple):
 class Collector(abc.ABC):
     """Holds the training state, and alternates collecting with learning."""
 
-    def __init__(self, config: Config, spaces: Spaces, seed: int) -> None:
+    def __init__(self, config: Config, spaces: Spaces, seed: int, in_parallel: bool = False) -> None:
+        """`in_parallel` says that other threads are training too."""
         self.config = config
-        self.program, self.numbers = Program.split(config, spaces)
+        self.program, numbers = Program.split(config, spaces)
         self.capacity = min(max(CHUNK_ROWS // config.rollout_size, 1), CHUNK_ROLLOUTS)
         weight_seed, key_seed, self.env_seed = np.random.SeedSequence(seed).spawn(3)
-        self.key_data = key_seed.generate_state(2)
-        learner = self.program.algorithm(config, spaces)
-        self.untrained = learner.make_networks(np.random.default_rng(weight_seed))
-        # A user's layers start on JAX's own device, from which arrays cannot move straight to ours.
-        self.untrained = jax.tree.map(np.asarray, self.untrained)
-        weights = sum(leaf.size for leaf in jax.tree.leaves(self.untrained))
-        self.multiplications = weights * config.update_size
+        networks = self.program.algorithm(config, spaces).make_networks(np.random.default_rng(weight_seed))
+        multiplications = config.update_size * sum(leaf.size for leaf in jax.tree.leaves(networks))
+        self.device = self._choose_device(in_parallel or multiplications >= devices.WORTH_SHARING)
+        self.numbers = devices.put(numbers, self.device)
+        self.start_from = devices.put((networks, key_seed.generate_state(2)), self.device)
+
+    def _choose_device(self, all_cores: bool) -> Any:
+        return devices.cpu(all_cores)
 
     def progress(self, steps: int | np.ndarray) -> np.ndarray:
         """How far the schedule has run after `steps` transitions."""

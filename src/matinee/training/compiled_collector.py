@@ -103,8 +103,8 @@ def _chunk(
 
 
 class CompiledCollector(Collector):
-    def __init__(self, config: Config, env: CompiledEnv, seed: int) -> None:
-        super().__init__(config, Spaces(env.observation_space, env.action_space), seed)
+    def __init__(self, config: Config, env: CompiledEnv, seed: int, in_parallel: bool = False) -> None:
+        super().__init__(config, Spaces(env.observation_space, env.action_space), seed, in_parallel)
         arrays, static = eqx.partition(env, eqx.is_array)
         try:
             hash(static)
@@ -113,11 +113,11 @@ class CompiledCollector(Collector):
                 f"The fields of {type(env).__name__} must be arrays or hashable ({error}). "
                 "Give its spaces as class attributes or properties."
             ) from error
-        arrays, numbers = jax.device_put(
-            jax.tree.map(np.asarray, (arrays, self.numbers)), devices.fastest(self.multiplications)
-        )
-        self._fixed = (self.program, static, arrays, numbers)
-        self._state, self._slots = _start(*self._fixed, self.untrained, self.key_data)
+        self._fixed = (self.program, static, devices.put(arrays, self.device), self.numbers)
+        self._state, self._slots = _start(*self._fixed, *self.start_from)
+
+    def _choose_device(self, all_cores: bool) -> Any:
+        return devices.cpu(all_cores) if jax.default_backend() == "cpu" else jax.devices()[0]
 
     @property
     def state(self) -> TrainingState:

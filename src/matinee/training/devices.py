@@ -11,6 +11,7 @@ import threading
 from typing import Any
 
 import jax
+import numpy as np
 from jaxlib.xla_client import make_cpu_client
 
 POOL_SIZE = "PJRT_NPROC"  # XLA reads this when it opens a device, and offers no argument for it
@@ -31,12 +32,12 @@ def _open(all_cores: bool) -> Any:
             del os.environ[POOL_SIZE]
 
 
-def cpu(multiplications: int = 0) -> Any:
-    """A CPU device that computes in the calling thread, with help only if the work is large."""
+def cpu(all_cores: bool = False) -> Any:
+    """A CPU device whose calls return when the work is done. It keeps to one core unless `all_cores`."""
     with _opening:
-        return _open(multiplications >= WORTH_SHARING)
+        return _open(all_cores)
 
 
-def fastest(multiplications: int) -> Any:
-    """JAX's accelerator if it has one, else `cpu`."""
-    return cpu(multiplications) if jax.default_backend() == "cpu" else jax.devices()[0]
+def put(tree: Any, device: Any) -> Any:
+    """Copy arrays to a device, by way of NumPy, as they cannot go straight from JAX's CPU to ours."""
+    return jax.device_put(jax.tree.map(np.array, tree), device)

@@ -18,7 +18,6 @@ from matinee.errors import RunError
 from matinee.networks.agent import Networks
 from matinee.networks.normalizers import Normalizers
 from matinee.networks.observations import Parts
-from matinee.training import devices
 from matinee.training.collector import Collector, Trace
 from matinee.training.program import Program, TrainingState, initial_state, update
 
@@ -86,8 +85,7 @@ class HostCollector(Collector):
         self._envs = envs
         self._obs = envs.reset(self.env_seed)
         self._restarted = np.ones(envs.size, bool)
-        self._numbers = jax.device_put(self.numbers, devices.cpu(self.multiplications))
-        state, acting, self._cursor = _start(self.program, self._numbers, self.untrained, self.key_data)
+        state, acting, self._cursor = _start(self.program, self.numbers, *self.start_from)
         self._state, self._state_tree = jax.tree.flatten(state)
         self._acting, acting_tree = jax.tree.flatten(acting)
         self._act, self._learn = _compile(self.program, self._state_tree, acting_tree)
@@ -101,7 +99,7 @@ class HostCollector(Collector):
         envs, rows = self._envs, []
         for _ in range(self.config.rollout_shape[0]):
             sent, chosen, self._cursor = self._act(
-                self._numbers, self._acting, self._cursor, self._obs, self._restarted
+                self.numbers, self._acting, self._cursor, self._obs, self._restarted
             )
             actions = envs.spaces.actions.to_numpy(sent)
             if math.isnan(np.vdot(actions, actions)):
@@ -117,7 +115,7 @@ class HostCollector(Collector):
             rollout = self._collect()
             single = rollout._replace(reward=rollout.reward.astype(np.float32))
             self._state, self._acting, self._cursor, metrics = self._learn(
-                self._numbers, self._state, self._cursor.carry, single, self.progress(steps)
+                self.numbers, self._state, self._cursor.carry, single, self.progress(steps)
             )
             steps += np.count_nonzero(rollout.valid)
             log.append((rollout.reward, rollout.done, rollout.valid, metrics))

@@ -29,9 +29,9 @@ class Chunk(NamedTuple):
     policy: Policy
 
 
-def make_collector(config: Config, source: Source, seed: int) -> Collector:
+def make_collector(config: Config, source: Source, seed: int, in_parallel: bool = False) -> Collector:
     if isinstance(source.first, CompiledEnv):
-        return CompiledCollector(config, source.first, seed)
+        return CompiledCollector(config, source.first, seed, in_parallel)
     return HostCollector(config, source.batch(config.rollout_shape[1]), seed)
 
 
