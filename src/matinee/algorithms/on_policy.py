@@ -1,5 +1,6 @@
 """What the on-policy algorithms share: their networks, how they act, and their advantages."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -62,26 +63,35 @@ class OnPolicyLearner(Learner[ConfigT, OnPolicyState]):
         def rows(array: Array) -> Array:
             return array.reshape(-1, *array.shape[2:])
 
-        def values_of(obs: Any) -> Array:
-            return networks.value(rows(normalizers.features(obs))).reshape(rollout.reward.shape)
+        def next_values(step: int | Array) -> Array:
+            return networks.value(normalizers.features(tuple(part[step] for part in rollout.next_obs)))
 
-        values = values_of(rollout.obs)
-        last_value = networks.value(normalizers.features(tuple(part[-1] for part in rollout.next_obs)))
+        features = normalizers.features(rollout.obs)
+        values = networks.value(rows(features)).reshape(rollout.reward.shape)
         rewards = rollout.reward / normalizers.reward_scale
         if config.bootstrap_time_limit:
-            final_values = jax.lax.cond(rollout.truncated.any(), values_of, lambda _: values, rollout.next_obs)
+            final_values = _only_where(rollout.truncated, next_values)
             rewards = bootstrap_truncated(
                 rewards, final_values, rollout.terminated, rollout.truncated, config.gamma
             )
         # An invalid row is made to end as foreseen, so that no advantage arises there or passes through.
         rewards, dones = jnp.where(rollout.valid, rewards, values), rollout.done | ~rollout.valid
-        advantages, targets = compute_gae(rewards, values, last_value, dones, config.gamma, config.lam)
+        advantages, targets = compute_gae(rewards, values, next_values(-1), dones, config.gamma, config.lam)
         if config.normalize_advantages:
             advantages = normalize_advantages(advantages, valid=rollout.valid)
-        features = normalizers.features(rollout.obs)
         samples = Samples(features, rollout.action, rollout.extras, advantages, targets, rollout.valid)
         fit = explained_variance(values, targets, rollout.valid)
         return jax.tree.map(rows, samples), {"explained_variance": fit}
+
+
+def _only_where(needed: Array, row_at: Callable[[Array], Array]) -> Array:
+    """A (T, N) array in which only the rows with a `needed` entry are computed. Time limits are rare."""
+    wanted = needed.any(axis=1)
+    (steps,) = jnp.nonzero(wanted, size=len(wanted))
+    filled: Array = jax.lax.fori_loop(
+        0, wanted.sum(), lambda i, rows: rows.at[steps[i]].set(row_at(steps[i])), jnp.zeros_like(needed, jnp.float32)
+    )
+    return filled
 
 
 def loss_metrics(loss: Loss) -> Metrics:

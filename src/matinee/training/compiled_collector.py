@@ -58,7 +58,7 @@ def collect(
     return state._replace(carry=carry), slots, rollout._replace(valid=jnp.ones(shape, bool))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(devices.jit, static_argnums=(0, 1))
 def _start(
     program: Program, env_static: Any, env_arrays: Any, numbers: Array, networks: Networks, key_data: Array
 ) -> tuple[TrainingState, Slots]:
@@ -69,7 +69,7 @@ def _start(
     return state._replace(key=key), slots
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=(4, 5))
+@functools.partial(devices.jit, static_argnums=(0, 1), donate_argnums=(4, 5))
 def _chunk(
     program: Program,
     env_static: Any,

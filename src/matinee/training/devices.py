@@ -17,6 +17,9 @@ from jaxlib.xla_client import make_cpu_client
 POOL_SIZE = "PJRT_NPROC"  # XLA reads this when it opens a device, and offers no argument for it
 WORTH_SHARING = 10**7  # multiplications in a pass over a batch, from which a second core pays
 
+# XLA stops at 256-bit vectors unless told. Processors that have no wider ones ignore this.
+jit = functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+
 _opening = threading.Lock()
 
 

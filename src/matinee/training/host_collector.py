@@ -18,6 +18,7 @@ from matinee.errors import RunError
 from matinee.networks.agent import Networks
 from matinee.networks.normalizers import Normalizers
 from matinee.networks.observations import Parts
+from matinee.training import devices
 from matinee.training.collector import Collector, Trace
 from matinee.training.program import Program, TrainingState, initial_state, update
 
@@ -45,7 +46,7 @@ def _prepare(learner: Learner[Any, Any], state: TrainingState) -> tuple[Acting, 
     return Acting(learner.actor(state.algorithm), state.normalizers, noise), Cursor(jnp.int32(0), state.carry)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(devices.jit, static_argnums=0)
 def _start(
     program: Program, numbers: Array, networks: Networks, key_data: Array
 ) -> tuple[TrainingState, Acting, Cursor]:
@@ -72,7 +73,7 @@ def _compile(program: Program, state_tree: Any, acting_tree: Any) -> Sequence[Ca
         acting, cursor = _prepare(learner, state)
         return jax.tree.leaves(state), jax.tree.leaves(acting), cursor, metrics
 
-    return jax.jit(act), jax.jit(learn, donate_argnums=1)
+    return devices.jit(act), devices.jit(learn, donate_argnums=1)
 
 
 def _stack(rows: Sequence[Any]) -> Any:
