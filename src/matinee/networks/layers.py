@@ -18,6 +18,8 @@ from jax import Array
 # None asks for weights of the right shapes only, to be filled from a file.
 Rng = np.random.Generator | None
 
+NARROW = 16  # outputs, as in a head
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
     "relu": jax.nn.relu,
@@ -51,12 +53,14 @@ def _matmul(x: Array, weight: Array) -> Array:
 
 
 def _matmul_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
-    # XLA gives xᵀ @ grad to a slower kernel, unless a barrier makes it transpose one side beforehand.
     x, weight = saved
     rows, grads = x.reshape(-1, x.shape[-1]), grad.reshape(-1, grad.shape[-1])
+    if grads.shape[1] > NARROW:
+        return grad @ weight.T, rows.T @ grads
+    # XLA's kernel for xᵀ @ grad is up to 8 times slower with few columns. The barriers keep it from
+    # rewriting the transposed product back into that one.
     barrier = jax.lax.optimization_barrier
-    narrow_output = grads.shape[1] < rows.shape[1]
-    return grad @ weight.T, barrier(barrier(grads.T) @ rows).T if narrow_output else barrier(rows.T) @ grads
+    return grad @ weight.T, barrier(barrier(grads.T) @ rows).T
 
 
 _matmul.defvjp(lambda x, weight: (jnp.dot(x, weight), (x, weight)), _matmul_backward)

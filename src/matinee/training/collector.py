@@ -4,7 +4,9 @@ import abc
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from matinee.config.base import Config
 from matinee.networks.spaces import Spaces
@@ -22,6 +24,15 @@ class Trace(NamedTuple):
     done: np.ndarray  # (K, T, N)
     valid: np.ndarray  # (K, T, N)
     metrics: dict[str, np.ndarray]  # each (K,)
+
+
+def empty_log(entry: Any, rows: int) -> Any:
+    """Room for `rows` pytrees of the shapes in `entry`."""
+    return jax.tree.map(lambda leaf: jnp.zeros((rows, *leaf.shape), leaf.dtype), entry)
+
+
+def write_row(log: Any, row: Array, entry: Any) -> Any:
+    return jax.tree.map(lambda rows, leaf: jax.lax.dynamic_update_index_in_dim(rows, leaf, row, 0), log, entry)
 
 
 class Collector(abc.ABC):

@@ -18,7 +18,7 @@ from matinee.networks.agent import Networks
 from matinee.networks.observations import Parts
 from matinee.networks.spaces import Spaces
 from matinee.training import devices
-from matinee.training.collector import Collector, Trace
+from matinee.training.collector import Collector, Trace, empty_log, write_row
 from matinee.training.program import Program, TrainingState, initial_state, update
 
 
@@ -93,11 +93,9 @@ def _chunk(
     def logged(index: Array, carried: tuple[TrainingState, Slots, Any]) -> tuple[TrainingState, Slots, Any]:
         state, slots, log = carried
         state, slots, entry = iteration(state, slots, progress[index])
-        write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
-        return state, slots, jax.tree.map(write, log, entry)
+        return state, slots, write_row(log, index, entry)
 
-    entry = iteration.eval_shape(state, slots, progress[0])[2]
-    log = jax.tree.map(lambda column: jnp.zeros(progress.shape + column.shape, column.dtype), entry)
+    log = empty_log(iteration.eval_shape(state, slots, progress[0])[2], len(progress))
     result: tuple[TrainingState, Slots, Any] = jax.lax.fori_loop(0, rollouts, logged, (state, slots, log))
     return result
 

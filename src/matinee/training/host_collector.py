@@ -19,7 +19,7 @@ from matinee.networks.agent import Networks
 from matinee.networks.normalizers import Normalizers
 from matinee.networks.observations import Parts
 from matinee.training import devices
-from matinee.training.collector import Collector, Trace
+from matinee.training.collector import Collector, Trace, empty_log, write_row
 from matinee.training.program import Program, TrainingState, initial_state, update
 
 # Between calls, pytrees are kept as lists of arrays: taking modules apart would cost more than acting.
@@ -39,11 +39,17 @@ class Cursor(NamedTuple):
 
     row: Array
     carry: Any
+    chosen: Any  # the rollout's actions and extras, which only learning needs, so they stay on the device
 
 
 def _prepare(learner: Learner[Any, Any], state: TrainingState) -> tuple[Acting, Cursor]:
     noise = learner.draw_noise(jax.random.split(state.key, 3)[1])
-    return Acting(learner.actor(state.algorithm), state.normalizers, noise), Cursor(jnp.int32(0), state.carry)
+    acting = Acting(learner.actor(state.algorithm), state.normalizers, noise)
+    steps, num_envs = learner.config.rollout_shape
+    features = jnp.zeros((num_envs, learner.spaces.observations.size), jnp.float32)
+    first_noise = jax.tree.map(lambda rows: rows[0], noise)
+    action, _, extras = jax.eval_shape(learner.act, acting.actor, state.carry, features, first_noise)
+    return acting, Cursor(jnp.int32(0), state.carry, empty_log((action, extras), steps))
 
 
 @functools.partial(devices.jit, static_argnums=0)
@@ -62,22 +68,24 @@ def _compile(program: Program, state_tree: Any, acting_tree: Any) -> Sequence[Ca
         carry = restart(restarted, learner.initial_carry(), cursor.carry)
         noise = jax.tree.map(lambda rows: rows[cursor.row], noise)
         action, carry, extras = learner.act(actor, carry, normalizers.features(obs), noise)
-        return program.spaces.actions.decode(action), (action, extras), Cursor(cursor.row + 1, carry)
+        chosen = write_row(cursor.chosen, cursor.row, (action, extras))
+        return program.spaces.actions.decode(action), Cursor(cursor.row + 1, carry, chosen)
 
     def learn(
-        numbers: Array, leaves: Leaves, carry: Any, rollout: Rollout, progress: Array
+        numbers: Array, leaves: Leaves, cursor: Cursor, rollout: Rollout, progress: Array
     ) -> tuple[Leaves, Leaves, Cursor, Metrics]:
         learner, state = program.learner(numbers), state_tree.unflatten(leaves)
         key, _, learn_key = jax.random.split(state.key, 3)
-        state, metrics = update(learner, state._replace(key=key, carry=carry), rollout, learn_key, progress)
+        rollout = rollout._replace(action=cursor.chosen[0], extras=cursor.chosen[1])
+        state, metrics = update(learner, state._replace(key=key, carry=cursor.carry), rollout, learn_key, progress)
         acting, cursor = _prepare(learner, state)
         return jax.tree.leaves(state), jax.tree.leaves(acting), cursor, metrics
 
-    return devices.jit(act), devices.jit(learn, donate_argnums=1)
+    return devices.jit(act, donate_argnums=2), devices.jit(learn, donate_argnums=1)
 
 
 def _stack(rows: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *column: np.array([np.asarray(entry) for entry in column]), *rows)
+    return jax.tree.map(lambda *column: np.array(column), *rows)
 
 
 class HostCollector(Collector):
@@ -99,14 +107,14 @@ class HostCollector(Collector):
     def _collect(self) -> Rollout:
         envs, rows = self._envs, []
         for _ in range(self.config.rollout_shape[0]):
-            sent, chosen, self._cursor = self._act(
+            sent, self._cursor = self._act(
                 self.numbers, self._acting, self._cursor, self._obs, self._restarted
             )
             actions = envs.spaces.actions.to_numpy(sent)
             if math.isnan(np.vdot(actions, actions)):
                 raise RunError("Training diverged: the policy's action is NaN. Try a lower learning rate.")
             step = envs.step(actions)
-            rows.append((self._obs, *chosen, step.reward, step.terminated, step.truncated, step.next_obs, step.valid))
+            rows.append((self._obs, None, None, step.reward, step.terminated, step.truncated, step.next_obs, step.valid))
             self._obs, self._restarted = step.obs, step.terminated | step.truncated | ~step.valid
         return Rollout(*_stack(rows))
 
@@ -116,8 +124,8 @@ class HostCollector(Collector):
             rollout = self._collect()
             single = rollout._replace(reward=rollout.reward.astype(np.float32))
             self._state, self._acting, self._cursor, metrics = self._learn(
-                self.numbers, self._state, self._cursor.carry, single, self.progress(steps)
+                self.numbers, self._state, self._cursor, single, self.progress(steps)
             )
             steps += np.count_nonzero(rollout.valid)
-            log.append((rollout.reward, rollout.done, rollout.valid, metrics))
+            log.append((rollout.reward, rollout.done, rollout.valid, jax.tree.map(np.asarray, metrics)))
         return Trace(*_stack(log))
