@@ -3,8 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
+
 from matinee.config.base import Config
-from matinee.config.on_policy import A2C, PPO
+from matinee.config.on_policy import A2C, PPO, TNPG, TRPO
+from matinee.config.off_policy import D4PG, DDPG, SAC, TD3
 from matinee.errors import EnvError, MatineeError, RunError, UsageError
 from matinee.version import __version__
 
@@ -35,10 +38,19 @@ _LAZY = {
 }
 
 __all__ = [
-    "A2C", "PPO", "CompiledEnv", "Config", "EnvError", "Evaluation", "Learner", "MatineeError", "Policy", "Run",
+    "A2C", "D4PG", "DDPG", "PPO", "SAC", "TD3", "TNPG", "TRPO",
+    "CompiledEnv", "Config", "EnvError", "Evaluation", "Learner", "MatineeError", "Policy", "Run",
     "RunError", "Study", "UsageError", "__version__", "actor_critic_loss", "bootstrap_truncated",
     "compute_gae", "evaluate", "load", "normalize_advantages", "preset", "sweep", "td_errors", "train",
 ]  # fmt: skip
+
+gymnasium.register(
+    "matinee/Reacher-v0",
+    entry_point="matinee.envs.reacher.gym_envs:ReacherEnv",
+    vector_entry_point="matinee.envs.reacher.gym_envs:ReacherVectorEnv",
+    max_episode_steps=1001,
+    reward_threshold=30.0,
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -13,6 +13,7 @@ from matinee.networks.observations import Parts
 from matinee.networks.spaces import Spaces
 
 Metrics = dict[str, Array]
+LOGGED = "logged"  # a metric that, where it is 0, keeps that rollout's diagnostics out of the log
 
 
 class Rollout(NamedTuple):

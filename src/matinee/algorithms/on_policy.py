@@ -35,6 +35,9 @@ class Samples(NamedTuple):
     target: Array  # for the critic
     valid: Array
 
+    def take(self, indices: Array) -> "Samples":
+        return Samples(*(column[indices] for column in self))
+
 
 class OnPolicyLearner(Learner[ConfigT, OnPolicyState]):
     def make_networks(self, rng: np.random.Generator) -> ActorCritic:

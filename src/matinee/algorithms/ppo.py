@@ -42,8 +42,7 @@ class PPOLearner(OnPolicyLearner[PPO], config=PPO):
         samples, metrics = self.samples(state.networks, rollout, context)
 
         def minibatch_step(state: OnPolicyState, indices: Array) -> tuple[OnPolicyState, Metrics]:
-            batch = jax.tree.map(lambda column: column[indices], samples)
-            grads, metrics = jax.grad(self.loss, has_aux=True)(state.networks, batch)
+            grads, metrics = jax.grad(self.loss, has_aux=True)(state.networks, samples.take(indices))
             networks, moments, grad_norm = adam_step(
                 state.networks, state.moments, grads, config.lr * context.lr_scale, config.max_grad_norm
             )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from matinee.algorithms import a2c, ppo  # noqa: F401  (importing registers them)
+from matinee.algorithms import a2c, d4pg, ddpg, ppo, sac, td3, tnpg, trpo  # noqa: F401  (importing registers them)
 from matinee.algorithms.learner import Learner
 from matinee.config.base import Config
 from matinee.errors import UsageError

@@ -37,8 +37,11 @@ OTHER_NAMES = {
     "norm_reward": ("normalize_rewards",),
     "normalize_advantage": ("normalize_advantages",),
     "num_steps": ("rollout_steps",),
+    "policy_delay": ("actor_delay",),
     "policy": ("network",),
     "policy_kwargs": ("hidden", "activation"),
+    "target_kl": ("max_kl",),
+    "target_policy_noise": ("target_noise",),
     "total_timesteps": ("steps",),
     "train_freq": ("rollout_steps",),
     "update_epochs": ("epochs",),
@@ -57,11 +60,9 @@ def field_hint(name: str, fields: Iterable[str], spell: Callable[[str], str] = r
 class Config:
     """An algorithm and its settings.
 
-    Fields of type `float` are traced, so changing one compiles nothing new. Neither does changing
-    a field in `HOST_FIELDS`, which compiled code never reads.
+    Fields of type `float` are traced, so changing one compiles nothing new.
     """
 
-    HOST_FIELDS: ClassVar[tuple[str, ...]] = ("steps", "schedule_steps")
     USUAL_ENVS: ClassVar[int] = 8
     USUAL_ROLLOUT: ClassVar[int] = 256  # transitions, over all environments
 
@@ -127,6 +128,10 @@ class Config:
     def update_size(self) -> int:
         """Transitions in one gradient step."""
         return getattr(self, "batch_size", None) or self.rollout_size
+
+    def compiled_as(self) -> dict[str, Any]:
+        """The fields that compiled code sees differently. It never reads the budget, so any budget will do."""
+        return {"steps": None, "schedule_steps": None}
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some settings changed."""

@@ -6,10 +6,13 @@ from importlib import resources
 from typing import Any
 
 from matinee.config.base import Config
-from matinee.config.on_policy import A2C, PPO
+from matinee.config.on_policy import A2C, PPO, TNPG, TRPO
+from matinee.config.off_policy import D4PG, DDPG, SAC, TD3
 from matinee.errors import UsageError, suggestion
 
-ALGORITHMS: dict[str, type[Config]] = {"a2c": A2C, "ppo": PPO}
+ALGORITHMS: dict[str, type[Config]] = {
+    algorithm.__name__.lower(): algorithm for algorithm in (A2C, PPO, TRPO, TNPG, DDPG, D4PG, TD3, SAC)
+}
 
 
 def config_type(name: object) -> type[Config]:

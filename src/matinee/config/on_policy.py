@@ -70,3 +70,28 @@ class PPO(Minibatched, JointLoss):
     USUAL_ROLLOUT: ClassVar[int] = 1024
 
     clip: float = setting(0.2, "How far the probability ratio may move from 1 and still gain.", positive=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NaturalGradient(Minibatched):
+    """Settings for natural-gradient steps. `lr`, `epochs` and `batch_size` are the critic's."""
+
+    USUAL_ROLLOUT: ClassVar[int] = 1024
+
+    epochs: int = 5
+    max_kl: float = setting(0.01, "The KL divergence that one step may spend.", positive=True)
+    cg_steps: int = setting(10, "Iterations of conjugate gradient.", low=1, high=10_000)
+    damping: float = setting(0.1, "Added to the diagonal of the Fisher matrix.", low=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TNPG(NaturalGradient):
+    """Truncated natural policy gradient: one step for each rollout, scaled to a KL budget."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TRPO(NaturalGradient):
+    """Trust region policy optimisation: TNPG's step, shortened until it gains within the KL limit."""
+
+    backtrack_ratio: float = setting(0.8, "Each trial step's length against the last.", positive=True, high=1)
+    backtrack_steps: int = setting(10, "Trial steps before giving up.", low=1, high=1000)

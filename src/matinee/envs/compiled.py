@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from matinee.errors import EnvError
+from matinee.errors import EnvError, UsageError
 
 
 class CompiledEnv(eqx.Module):
@@ -39,6 +39,19 @@ class CompiledEnv(eqx.Module):
     @abc.abstractmethod
     def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array]:
         """The next state, the reward, and whether the task has terminated."""
+
+
+def partition(env: CompiledEnv) -> tuple[Any, Any]:
+    """The environment's arrays, and the rest, by which its compiled code is found again."""
+    arrays, static = eqx.partition(env, eqx.is_array)
+    try:
+        hash(static)
+    except TypeError as error:
+        raise UsageError(
+            f"The fields of {type(env).__name__} must be arrays or hashable ({error}). "
+            "Give its spaces as class attributes or properties."
+        ) from error
+    return arrays, static
 
 
 class Slots(NamedTuple):

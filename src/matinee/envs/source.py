@@ -16,7 +16,10 @@ from matinee.envs.cartpole import CartPole
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.naming import find_spec, load_factory, names_a_file
 from matinee.envs.pendulum import Pendulum
-from matinee.envs.stepped import CompiledBatch
+from matinee.envs.to_gymnasium import CompiledVectorEnv
+from matinee.envs.reacher.task import Reacher
+from matinee.envs.acrobot import Acrobot
+from matinee.envs.mountain_car import MountainCar, MountainCarContinuous
 from matinee.errors import MatineeError, UsageError
 
 Backend = Literal["auto", "compiled", "gymnasium"]
@@ -27,6 +30,10 @@ EnvLike = str | Made | Callable[..., Any]
 TWINS: dict[str, type[CompiledEnv]] = {
     "gymnasium.envs.classic_control.cartpole:CartPoleEnv": CartPole,
     "gymnasium.envs.classic_control.pendulum:PendulumEnv": Pendulum,
+    "gymnasium.envs.classic_control.acrobot:AcrobotEnv": Acrobot,
+    "gymnasium.envs.classic_control.mountain_car:MountainCarEnv": MountainCar,
+    "gymnasium.envs.classic_control.continuous_mountain_car:Continuous_MountainCarEnv": MountainCarContinuous,
+    "matinee.envs.reacher.gym_envs:ReacherEnv": Reacher,
 }
 
 
@@ -58,7 +65,7 @@ class Source:
 
     def batch(self, size: int) -> Batch:
         if isinstance(self.first, CompiledEnv):
-            return CompiledBatch(self.first, size)
+            return VectorBatch(CompiledVectorEnv(self.first, size))
         if type(self.first) is SyncVectorEnv:
             # Stepping its members is faster, wastes no step on resets, and copies final observations.
             return EnvList(self.first.envs)

@@ -1,6 +1,7 @@
 """What every algorithm's networks offer to a policy."""
 
 import abc
+from typing import Any, Self
 
 import equinox as eqx
 from jax import Array
@@ -13,6 +14,11 @@ class Networks(eqx.Module):
     """An actor and its critic."""
 
     architecture: eqx.AbstractVar[Architecture]
+
+    def replace(self, **fields: Any) -> Self:
+        """A copy with some fields changed."""
+        changed: Self = eqx.tree_at(lambda tree: [getattr(tree, name) for name in fields], self, [*fields.values()])
+        return changed
 
     @abc.abstractmethod
     def distribution(self, features: Array) -> Distribution:

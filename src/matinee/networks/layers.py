@@ -5,7 +5,6 @@ Weights start as NumPy arrays, which takes milliseconds where compiling JAX's in
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -37,13 +36,30 @@ class Architecture:
     activation: str
     network: str | Callable[..., Any] = "mlp"
     shared: bool = False
+    # Only for critics of actions:
+    critics: int = 1
+    atoms: int = 1
+    layer_norm: bool = False
+    action_layer: int = 0
 
 
-def orthogonal(rng: np.random.Generator, inputs: int, outputs: int) -> np.ndarray:
-    """A uniformly random matrix with orthonormal rows or columns (Saxe et al. 2014)."""
-    q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
-    q = q * np.sign(np.diag(r))
-    return np.ascontiguousarray(q if inputs >= outputs else q.T)
+Initializer = Callable[[np.random.Generator, int, int], np.ndarray]
+
+
+def orthogonal(gain: float) -> Initializer:
+    """Random orthonormal rows or columns, times `gain` (Saxe et al. 2014)."""
+
+    def draw(rng: np.random.Generator, inputs: int, outputs: int) -> np.ndarray:
+        q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+        q *= gain * np.sign(np.diag(r))
+        return q if inputs >= outputs else q.T
+
+    return draw
+
+
+def uniform(limit: float | None = None) -> Initializer:
+    """Uniform within ±`limit`, or else ±1/√inputs (Lillicrap et al. 2016)."""
+    return lambda rng, inputs, outputs: rng.uniform(-1, 1, (inputs, outputs)) * (limit or inputs**-0.5)
 
 
 @jax.custom_vjp
@@ -70,12 +86,12 @@ class Linear(eqx.Module):
     weight: Any
     bias: Any
 
-    def __init__(self, rng: Rng, inputs: int, outputs: int, gain: float) -> None:
+    def __init__(self, rng: Rng, inputs: int, outputs: int, initializer: Initializer) -> None:
         self.bias = np.zeros(outputs, np.float32)
         if rng is None:
             self.weight = np.broadcast_to(np.float32(0), (inputs, outputs))
         else:
-            self.weight = (gain * orthogonal(rng, inputs, outputs)).astype(np.float32)
+            self.weight = np.ascontiguousarray(initializer(rng, inputs, outputs), np.float32)
 
     def __call__(self, x: Array) -> Array:
         return _matmul(x, self.weight) + jnp.asarray(self.bias)
@@ -84,14 +100,14 @@ class Linear(eqx.Module):
 class MLP(eqx.Module):
     layers: tuple[Linear, ...]
     activation: str = eqx.field(static=True)
-
-    def __init__(self, rng: Rng, widths: tuple[int, ...], activation: str) -> None:
-        self.layers = tuple(Linear(rng, *shape, gain=math.sqrt(2)) for shape in itertools.pairwise(widths))
-        self.activation = activation
+    layer_norm: bool = eqx.field(static=True)
 
     def __call__(self, x: Array) -> Array:
         for layer in self.layers:
-            x = ACTIVATIONS[self.activation](layer(x))
+            x = layer(x)
+            if self.layer_norm:
+                x = jax.nn.standardize(x, epsilon=1e-5)
+            x = ACTIVATIONS[self.activation](x)
         return x
 
 
@@ -109,11 +125,12 @@ class CustomTorso(eqx.Module):
 Torso = MLP | CustomTorso
 
 
-def make_torso(rng: Rng, inputs: int, architecture: Architecture) -> tuple[Torso, int]:
+def make_torso(rng: Rng, inputs: int, architecture: Architecture, initializer: Initializer) -> tuple[Torso, int]:
     """The layers below a head, and the width of their output."""
     if isinstance(architecture.network, str):
         widths = (inputs, *architecture.hidden)
-        return MLP(rng, widths, architecture.activation), widths[-1]
+        layers = tuple(Linear(rng, *shape, initializer) for shape in itertools.pairwise(widths))
+        return MLP(layers, architecture.activation, architecture.layer_norm), widths[-1]
     key = jax.random.key(0 if rng is None else rng.integers(2**31))
     torso = CustomTorso(*eqx.partition(architecture.network(inputs, key), eqx.is_inexact_array))
     return torso, eqx.filter_eval_shape(torso, np.zeros(inputs, np.float32)).shape[-1]

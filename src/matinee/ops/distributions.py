@@ -70,4 +70,24 @@ class Gaussian(NamedTuple):
         return (0.5 * (jnp.expm1(2 * log_ratio) + distance**2) - log_ratio).sum(-1)
 
 
-Distribution = Categorical | Gaussian
+class SquashedGaussian(NamedTuple):
+    """tanh of a Gaussian, which keeps actions between −1 and 1 (Haarnoja et al. 2018, appendix C)."""
+
+    inner: Gaussian
+
+    def sample(self, noise: Array) -> Array:
+        return jnp.tanh(self.inner.sample(noise))
+
+    def sample_with_log_prob(self, noise: Array) -> tuple[Array, Array]:
+        """Both come from the noise, since a saturated tanh cannot be undone."""
+        unsquashed = self.inner.sample(noise)
+        log_density = -0.5 * noise**2 - self.inner.log_std - LOG_SQRT_2PI
+        return jnp.tanh(unsquashed), (log_density - log_tanh_slope(unsquashed)).sum(-1)
+
+
+def log_tanh_slope(x: Array) -> Array:
+    """log(1 − tanh²x), in a form that stays exact where tanh x rounds to ±1."""
+    return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
+
+
+Distribution = Categorical | Gaussian | SquashedGaussian

@@ -1,4 +1,4 @@
-"""Losses of the on-policy algorithms."""
+"""Losses for actors and critics."""
 
 from typing import NamedTuple
 
@@ -31,6 +31,16 @@ def clipped_objective(ratios: Array, advantages: Array, clip: float) -> Array:
     """min(ρA, clip(ρ, 1 − ε, 1 + ε) A) for each row: equation 7 of Schulman et al. 2017."""
     advantages = stop_gradient(advantages)
     return jnp.minimum(ratios * advantages, jnp.clip(ratios, 1 - clip, 1 + clip) * advantages)
+
+
+def td_loss(q_values: Array, targets: Array) -> tuple[Array, Array]:
+    """For each row, the squared error summed over the critics, and the mean absolute error.
+
+    `q_values` has the shape (critics, B). No gradient flows into the targets.
+    """
+    same_shape(q_values=q_values[0], targets=targets)
+    errors = q_values - stop_gradient(targets)
+    return (errors**2).sum(axis=0), jnp.abs(errors).mean(axis=0)
 
 
 def squared_error(predictions: Array, targets: Array, valid: Array | None = None) -> Array:

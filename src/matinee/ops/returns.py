@@ -85,3 +85,15 @@ def discounted_sums(carried: Array, rewards: Array, dones: Array, gamma: Numbers
         return decay * (carried + reward), carried + reward
 
     return jax.lax.scan(step, carried, (rewards, jnp.where(dones, 0, fraction("gamma", gamma))))
+
+
+def n_step_return(rewards: Array, discounts: Array, taken: Array) -> tuple[Array, Array]:
+    """Σ_k (Π_{j<k} d_j) r_k over a window's `taken` steps, and Π d_k, which weighs the value after them.
+
+    The last axis runs over the window. `discounts` is γ, or 0 where a step terminated.
+    """
+    total, weight = jnp.zeros_like(rewards[..., 0]), jnp.ones_like(rewards[..., 0])
+    for k in range(rewards.shape[-1]):
+        total += jnp.where(taken[..., k], weight * rewards[..., k], 0)
+        weight *= jnp.where(taken[..., k], discounts[..., k], 1)
+    return total, weight

@@ -18,6 +18,7 @@ import safetensors.numpy
 
 from matinee.errors import UsageError
 from matinee.networks.actor_critic import ActorCritic
+from matinee.networks.actor_q import ActorQ
 from matinee.networks.agent import Networks
 from matinee.networks.layers import Architecture
 from matinee.networks.normalizers import Normalizers
@@ -26,7 +27,11 @@ from matinee.training.policy import Policy
 
 FORMAT = "matinee-policy"
 FORMAT_VERSION = 1
-NETWORKS: dict[str, Callable[..., Networks]] = {"actor_critic": ActorCritic}
+NETWORKS: dict[str, Callable[..., Networks]] = {
+    "actor_critic": ActorCritic,
+    "deterministic": ActorQ,
+    "squashed": ActorQ,
+}
 
 
 def _by_path(networks: Networks, normalizers: Normalizers) -> tuple[dict[str, Any], Any]:

@@ -10,7 +10,7 @@ from jax import Array
 
 from matinee.config.base import Config
 from matinee.networks.spaces import Spaces
-from matinee.training import devices
+from matinee import devices
 from matinee.training.program import Program, TrainingState
 
 CHUNK_ROWS = 2**18  # transitions that one chunk's log can hold, unless a single rollout is larger

@@ -13,11 +13,11 @@ from matinee.algorithms.learner import Learner, Rollout
 from matinee.config.base import Config
 from matinee.envs import compiled
 from matinee.envs.compiled import CompiledEnv, Slots
-from matinee.errors import EnvError, UsageError
+from matinee.errors import EnvError
 from matinee.networks.agent import Networks
 from matinee.networks.observations import Parts
 from matinee.networks.spaces import Spaces
-from matinee.training import devices
+from matinee import devices
 from matinee.training.collector import Collector, Trace, empty_log, write_row
 from matinee.training.program import Program, TrainingState, initial_state, update
 
@@ -103,14 +103,7 @@ def _chunk(
 class CompiledCollector(Collector):
     def __init__(self, config: Config, env: CompiledEnv, seed: int, in_parallel: bool = False) -> None:
         super().__init__(config, Spaces(env.observation_space, env.action_space), seed, in_parallel)
-        arrays, static = eqx.partition(env, eqx.is_array)
-        try:
-            hash(static)
-        except TypeError as error:
-            raise UsageError(
-                f"The fields of {type(env).__name__} must be arrays or hashable ({error}). "
-                "Give its spaces as class attributes or properties."
-            ) from error
+        arrays, static = compiled.partition(env)
         self._fixed = (self.program, static, devices.put(arrays, self.device), self.numbers)
         self._state, self._slots = _start(*self._fixed, *self.start_from)
 

@@ -18,7 +18,7 @@ from matinee.errors import RunError
 from matinee.networks.agent import Networks
 from matinee.networks.normalizers import Normalizers
 from matinee.networks.observations import Parts
-from matinee.training import devices
+from matinee import devices
 from matinee.training.collector import Collector, Trace, empty_log, write_row
 from matinee.training.program import Program, TrainingState, initial_state, update
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from matinee.algorithms.learner import LOGGED
 from matinee.config.base import Config
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.source import Source
@@ -55,7 +56,9 @@ def chunks(collector: Collector) -> Iterator[Chunk]:
         rows = (column.reshape(-1, num_envs) for column in (trace.reward, trace.done, trace.valid))
         episodes = tracker.add(steps, *rows)
         steps = int(steps_by_rollout[-1])
-        yield Chunk(steps, episodes, {"step": steps_by_rollout} | trace.metrics, policy)
+        metrics = {"step": steps_by_rollout} | trace.metrics
+        kept = metrics.pop(LOGGED, np.ones(len(steps_by_rollout))) > 0
+        yield Chunk(steps, episodes, {name: column[kept] for name, column in metrics.items()}, policy)
 
 
 def _check_finite(trace: Trace, steps: np.ndarray, policy: Policy) -> None:

@@ -16,7 +16,7 @@ from matinee.networks.agent import Networks
 from matinee.networks.normalizers import Normalizers
 from matinee.networks.observations import Parts
 from matinee.ops.distributions import Categorical
-from matinee.training import devices
+from matinee import devices
 
 
 @functools.lru_cache(maxsize=128)

@@ -52,7 +52,7 @@ class Program:
     def split(cls, config: Config, spaces: Spaces) -> tuple[Self, np.ndarray]:
         """The program, and the config's floats as one array."""
         traced = tuple(name for name in _float_fields(config) if getattr(config, name) is not None)
-        static = _unchecked(config, dict.fromkeys(traced + config.HOST_FIELDS))
+        static = _unchecked(config, dict.fromkeys(traced) | config.compiled_as())
         numbers = np.array([getattr(config, name) for name in traced], np.float32)
         return cls(learner_type(config), static, traced, spaces), numbers
 

@@ -1,0 +1,37 @@
+"""Deep deterministic policy gradient (Lillicrap et al. 2016, algorithm 1)."""
+
+from typing import TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from matinee.algorithms.learner import Metrics
+from matinee.algorithms.off_policy import Minibatch, OffPolicyLearner
+from matinee.config.off_policy import DDPG, Deterministic
+from matinee.networks.actor_q import ActorQ, DeterministicActor
+from matinee.ops.losses import td_loss
+
+ConfigT = TypeVar("ConfigT", bound=Deterministic)
+
+
+class DeterministicLearner(OffPolicyLearner[ConfigT]):
+    """DDPG's actor, which TD3 and D4PG keep."""
+
+    def explore(self, actor: DeterministicActor, features: Array, noise: Array, spread: Array) -> Array:
+        return jnp.clip(actor(features) + self.config.noise_scale * noise, -1, 1)
+
+    def actor_loss(self, networks: ActorQ, batch: Minibatch, key: Array) -> tuple[Array, Metrics]:
+        """−Q(s, μ(s)), by the first critic. Its gradient is the deterministic policy gradient."""
+        output = networks.critics[0](batch.features, networks.actor(batch.features))
+        return -batch.mean(networks.expectation(output)), {}
+
+
+class DDPGLearner(DeterministicLearner[DDPG], config=DDPG):
+    def make_networks(self, rng: np.random.Generator) -> ActorQ:
+        return ActorQ(rng, self.spaces, self.architecture("deterministic"), self.config.noise_scale)
+
+    def critic_loss(self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array) -> tuple[Array, Array]:
+        """Regress on y = r + γ Q′(s′, μ′(s′))."""
+        (next_q,) = targets.q_values(batch.next_features, targets.actor(batch.next_features))
+        return td_loss(networks.q_values(batch.features, batch.action), batch.reward + batch.discount * next_q)

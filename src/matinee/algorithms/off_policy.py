@@ -1,0 +1,220 @@
+"""What the off-policy algorithms share: exploration, replay, the schedule of updates, and targets.
+
+An algorithm adds its networks, its critics' loss and its actor's loss.
+"""
+
+import abc
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from matinee.algorithms.learner import LOGGED, Context, Learner, Metrics, Rollout
+from matinee.algorithms.optimizer import adam_init, adam_step
+from matinee.algorithms.priorities import Priorities
+from matinee.algorithms.replay import Replay
+from matinee.config.off_policy import OffPolicy
+from matinee.errors import UsageError
+from matinee.networks.actions import BoxActions
+from matinee.networks.actor_q import ActorQ
+from matinee.networks.layers import Architecture
+
+ConfigT = TypeVar("ConfigT", bound=OffPolicy)
+
+LOG_EVERY = 100  # transitions at least between rows of diagnostics, however short the rollouts
+
+
+class Minibatch(NamedTuple):
+    """n-step transitions as the networks see them. A critic's target is reward + discount · V(next)."""
+
+    features: Array
+    action: Array
+    reward: Array
+    discount: Array
+    next_features: Array
+    weight: Array  # in a mean over the minibatch: 0 for an invalid row, and the importance weight if prioritised
+
+    def mean(self, rows: Array) -> Array:
+        return (self.weight * rows).mean()
+
+
+class Learning(NamedTuple):
+    """All that an update changes."""
+
+    networks: ActorQ
+    targets: ActorQ
+    actor_moments: Any
+    critic_moments: Any
+    priorities: Priorities | None
+    updates: Array
+    metrics: Metrics  # of the latest update
+
+
+class OffPolicyState(NamedTuple):
+    learning: Learning
+    replay: Replay
+    warmup_left: Array
+    credit: Array  # the fraction of an update that is still owed
+    until_log: Array
+    extra: Any  # for an algorithm's own use
+
+    @property
+    def networks(self) -> ActorQ:
+        return self.learning.networks
+
+
+class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
+    ACTOR_METRICS: tuple[str, ...] = ()
+
+    @abc.abstractmethod
+    def explore(self, actor: Any, features: Array, noise: Array, spread: Array) -> Array:
+        """An action between −1 and 1. `noise` is the process's state, and `spread` its long-run deviation."""
+
+    @abc.abstractmethod
+    def critic_loss(self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array) -> tuple[Array, Array]:
+        """Each row's loss, and its error, which sets its priority."""
+
+    @abc.abstractmethod
+    def actor_loss(self, networks: ActorQ, batch: Minibatch, key: Array) -> tuple[Array, Metrics]:
+        """The loss, and the diagnostics named in `ACTOR_METRICS`."""
+
+    def architecture(self, kind: str, critics: int = 1, atoms: int = 1) -> Architecture:
+        config, actions = self.config, self.spaces.actions
+        if not isinstance(actions, BoxActions) or not actions.bounded.all():
+            raise UsageError(
+                f"{type(config).__name__} needs Box actions with finite bounds (within ±1e9), and the "
+                f"environment has {actions.space}. PPO, A2C, TRPO and TNPG can use it."
+            )
+        return Architecture(
+            kind,
+            config.hidden,
+            config.activation,
+            config.network,
+            critics=critics,
+            atoms=atoms,
+            layer_norm=config.layer_norm,
+            action_layer=config.action_layer,
+        )
+
+    def init(self, networks: ActorQ) -> OffPolicyState:
+        config, num_envs = self.config, self.config.rollout_shape[1]
+        rows = config.replay_size // num_envs
+        names = ("critic_loss", "critic_grad_norm", "actor_loss", "actor_grad_norm", *self.ACTOR_METRICS)
+        learning = Learning(
+            networks,
+            jax.tree.map(jnp.copy, networks),  # one array cannot be donated twice
+            adam_init(networks.actor),
+            adam_init(networks.critics),
+            Priorities.empty(rows * num_envs) if config.prioritized else None,
+            updates=jnp.uint32(0),
+            metrics={name: jnp.float32(0) for name in names},
+        )
+        replay = Replay.empty(self.spaces, rows, num_envs)
+        return OffPolicyState(learning, replay, jnp.int32(config.warmup_steps), jnp.float32(0), jnp.int32(0), ())
+
+    def actor(self, state: OffPolicyState) -> tuple[Any, Array]:
+        return state.networks.actor, state.warmup_left > 0
+
+    def initial_carry(self) -> Array:
+        return jnp.zeros((self.config.rollout_shape[1], self.spaces.actions.size), jnp.float32)
+
+    def act(self, actor: tuple[Any, Array], carry: Array, features: Array, noise: Array) -> tuple[Array, Array, Any]:
+        """The noise follows x ← x − θx + N(0, 1): an Ornstein-Uhlenbeck process, or independent at θ = 1."""
+        network, warming_up = actor
+        theta = self.config.ou_theta if self.config.noise == "ou" else 1.0
+        noise = (1 - theta) * carry + noise
+        spread = jax.lax.rsqrt(jnp.float32(theta * (2 - theta)))
+        uniform = jax.lax.erf(noise / (spread * 2**0.5))
+        return jnp.where(warming_up, uniform, self.explore(network, features, noise, spread)), noise, ()
+
+    def learn(self, state: OffPolicyState, rollout: Rollout, context: Context) -> tuple[OffPolicyState, Metrics]:
+        """Store the rollout, and make `replay_ratio` updates for each of its transitions after warm-up."""
+        learning, added = state.learning, rollout.valid.sum()
+        if learning.priorities is not None:
+            rows = state.replay.next_rows(len(rollout.valid))
+            learning = learning._replace(priorities=learning.priorities.insert(rows, rollout.valid))
+        replay = state.replay.insert(rollout)  # before sampling, or XLA would copy the whole buffer
+        credit = state.credit + self.config.replay_ratio * jnp.maximum(added - state.warmup_left, 0)
+        due = (credit + 1e-3).astype(jnp.int32)  # 400 × 0.025 must be 10, however float32 rounds it
+
+        def update(index: Array, learning: Learning) -> Learning:
+            return self.update(learning, replay, context._replace(key=jax.random.fold_in(context.key, index)))
+
+        learning = jax.lax.fori_loop(0, due, update, learning)
+        logged = (due > 0) & (state.until_log <= added)
+        until_log = jnp.where(logged, LOG_EVERY, jnp.maximum(state.until_log - added, 0))
+        warmup_left = jnp.maximum(state.warmup_left - added, 0)
+        state = OffPolicyState(learning, replay, warmup_left, credit - due, until_log, state.extra)
+        return state, learning.metrics | {"updates": learning.updates, LOGGED: logged}
+
+    def sample(self, learning: Learning, replay: Replay, context: Context, key: Array) -> tuple[Minibatch, Array]:
+        config, normalizers = self.config, context.normalizers
+        if learning.priorities is None:
+            indices = (jax.random.bits(key, (config.batch_size,)) % replay.size.astype(jnp.uint32)).astype(jnp.int32)
+            weights = jnp.float32(1)
+        else:
+            indices, weights = learning.priorities.sample(key, config.batch_size, config.priority_beta)
+        rows = replay.windows(indices, config.n_step, config.gamma, config.bootstrap_time_limit)
+        batch = Minibatch(
+            normalizers.features(rows.obs),
+            rows.action,
+            rows.reward / normalizers.reward_scale,
+            rows.discount,
+            normalizers.features(rows.next_obs),
+            weights * rows.valid,
+        )
+        return batch, indices
+
+    def update(self, learning: Learning, replay: Replay, context: Context) -> Learning:
+        """A step for the critics and, each `actor_delay` times, one for the actor and the targets."""
+        config = self.config
+        sample_key, critic_key, actor_key = jax.random.split(context.key, 3)
+        batch, indices = self.sample(learning, replay, context, sample_key)
+        learning, errors = self.improve_critics(learning, batch, context._replace(key=critic_key))
+        if learning.priorities is not None:
+            priorities = learning.priorities.update(indices, errors, batch.weight > 0, config.priority_alpha)
+        else:
+            priorities = None
+        # The priorities stay out of the branch below, which would copy them.
+        learning = learning._replace(priorities=None, updates=learning.updates + 1)
+        learning = jax.lax.cond(
+            config.actor_delay == 1 or learning.updates % config.actor_delay == 0,
+            lambda learning: self.improve_actor(learning, batch, context._replace(key=actor_key)),
+            lambda learning: learning,
+            learning,
+        )
+        return learning._replace(priorities=priorities)
+
+    def improve_critics(self, learning: Learning, batch: Minibatch, context: Context) -> tuple[Learning, Array]:
+        config, networks = self.config, learning.networks
+
+        def loss_of(critics: Any) -> tuple[Array, Array]:
+            losses, errors = self.critic_loss(networks.replace(critics=critics), learning.targets, batch, context.key)
+            return batch.mean(losses), errors
+
+        (loss, errors), grads = jax.value_and_grad(loss_of, has_aux=True)(networks.critics)
+        critics, moments, norm = adam_step(
+            networks.critics, learning.critic_moments, grads, config.critic_lr * context.lr_scale, config.critic_max_grad_norm
+        )
+        metrics = learning.metrics | {"critic_loss": loss, "critic_grad_norm": norm}
+        networks = networks.replace(critics=critics)
+        return learning._replace(networks=networks, critic_moments=moments, metrics=metrics), errors
+
+    def improve_actor(self, learning: Learning, batch: Minibatch, context: Context) -> Learning:
+        config, networks = self.config, learning.networks
+
+        def loss_of(actor: Any) -> tuple[Array, Metrics]:
+            return self.actor_loss(networks.replace(actor=actor), batch, context.key)
+
+        (loss, metrics), grads = jax.value_and_grad(loss_of, has_aux=True)(networks.actor)
+        actor, moments, norm = adam_step(
+            networks.actor, learning.actor_moments, grads, config.actor_lr * context.lr_scale, config.actor_max_grad_norm
+        )
+        metrics = learning.metrics | metrics | {"actor_loss": loss, "actor_grad_norm": norm}
+        networks = networks.replace(actor=actor)
+        targets = optax.incremental_update(networks, learning.targets, config.tau)
+        return learning._replace(networks=networks, targets=targets, actor_moments=moments, metrics=metrics)
+
+

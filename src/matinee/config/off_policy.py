@@ -1,0 +1,109 @@
+"""Settings of the algorithms that learn from a replay buffer."""
+
+import dataclasses
+from typing import Any, ClassVar, Literal
+
+from matinee.config.base import Config
+from matinee.config.settings import setting
+from matinee.errors import UsageError
+
+SMALLEST_CAP = 2**17  # below this, sizing the buffer by the budget would save too little to recompile for
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OffPolicy(Config):
+    """Settings shared by the off-policy algorithms."""
+
+    USUAL_ENVS: ClassVar[int] = 4
+    USUAL_ROLLOUT: ClassVar[int] = 16
+
+    steps: int = 50_000
+    hidden: tuple[int, ...] = (128, 128)
+    activation: Literal["tanh", "relu", "elu", "silu"] = "relu"
+    actor_lr: float = setting(1e-3, "Adam's learning rate for the actor.", low=0, high=1000)
+    critic_lr: float = setting(1e-3, "Adam's learning rate for the critics.", low=0, high=1000)
+    actor_max_grad_norm: float | None = setting(
+        None, "Limit on the norm of the actor's gradient.", positive=True, unlimited=True
+    )
+    critic_max_grad_norm: float | None = setting(
+        None, "Limit on the norm of the critics' gradient.", positive=True, unlimited=True
+    )
+    batch_size: int = setting(128, "Transitions in a minibatch.", low=1, high=2**20)
+    replay_size: int = setting(1_000_000, "Transitions that the buffer keeps.", low=1, high=2**30)
+    replay_ratio: float = setting(0.5, "Updates for each transition collected.", low=0, high=1000)
+    warmup_steps: int = setting(1000, "Transitions of random actions before any update.", low=0, high=2**30)
+    n_step: int = setting(3, "Rewards summed before the critic takes over.", low=1, high=1000)
+    tau: float = setting(0.01, "Share of the way that targets move at each update.", positive=True, high=1)
+    actor_delay: int = setting(1, "Critic updates for each update of the actor and targets.", low=1, high=1000)
+    noise: Literal["gaussian", "ou"] = setting("gaussian", "Independent noise, or Ornstein-Uhlenbeck.")
+    ou_theta: float = setting(0.15, "Share of OU noise that fades at each step.", positive=True, high=1)
+    layer_norm: bool = setting(False, "Normalise the critics' hidden layers.")
+    action_layer: int = setting(0, "The critic's layer at which the action joins, from 0.", low=0)
+    prioritized: bool = setting(False, "Replay transitions with large errors more often.")
+    priority_alpha: float = setting(0.6, "Priority is the error to this power.", low=0, high=1)
+    priority_beta: float = setting(0.4, "Share of the bias that importance weights undo.", low=0, high=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.batch_size > self.replay_size:
+            raise UsageError(f"batch_size is {self.batch_size:,}, but replay_size is only {self.replay_size:,}.")
+        if self.action_layer >= max(len(self.hidden) if self.network == "mlp" else 0, 1):
+            raise UsageError(f"action_layer is {self.action_layer}, but the critic has no such hidden layer.")
+
+    def _check_rollout(self, size: int) -> None:
+        super()._check_rollout(size)
+        if size > self.replay_size:
+            raise UsageError(f"A rollout has {size:,} transitions, but replay_size is only {self.replay_size:,}.")
+
+    def compiled_as(self) -> dict[str, Any]:
+        # The buffer's memory is paid up front, so it gets no more room than the budget can fill.
+        enough = max(2 ** (self.steps + self.rollout_size).bit_length(), SMALLEST_CAP)
+        return super().compiled_as() | {"replay_size": min(self.replay_size, enough)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Deterministic(OffPolicy):
+    """Settings for a deterministic actor, which explores by added noise."""
+
+    noise_scale: float = setting(0.2, "Spread of each noise draw, in half-widths of the action range.", low=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DDPG(Deterministic):
+    """Deep deterministic policy gradient: the actor climbs its critic's estimate."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TD3(Deterministic):
+    """DDPG with the lower of two critics, smoothed target actions and delayed actor updates."""
+
+    actor_delay: int = 2
+    target_noise: float = setting(0.2, "Spread of the noise on target actions, in half-widths.", low=0)
+    target_noise_clip: float = setting(0.5, "Limit on that noise.", low=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class D4PG(Deterministic):
+    """DDPG with a categorical critic, n-step returns and prioritised replay."""
+
+    n_step: int = 5
+    prioritized: bool = True
+    atoms: int = setting(51, "Values that the critic's distribution is spread over.", low=2, high=1001)
+    value_min: float | None = setting(None, "The lowest atom, in reward units. None: follow the rewards.")
+    value_max: float | None = setting(None, "The highest atom, in reward units. None: follow the rewards.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        low, high = self.value_min, self.value_max
+        if (low is None) != (high is None) or (low is not None and high is not None and low >= high):
+            raise UsageError(f"Give value_min below value_max, or neither, not {low} and {high}.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SAC(OffPolicy):
+    """Soft actor-critic: a stochastic actor rewarded for entropy, with a learned temperature."""
+
+    initial_temperature: float = setting(
+        0.01, "Starting weight of entropy, against rewards as normalised.", positive=True
+    )
+    target_entropy: float = setting(-1.0, "The entropy to aim for, for each component of the action.", high=0.69)
