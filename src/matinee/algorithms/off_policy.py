@@ -100,18 +100,18 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
 
     def init(self, networks: ActorQ) -> OffPolicyState:
         config, num_envs = self.config, self.config.rollout_shape[1]
-        rows = config.replay_size // num_envs
+        capacity = config.replay_size // num_envs * num_envs
         names = ("critic_loss", "critic_grad_norm", "actor_loss", "actor_grad_norm", *self.ACTOR_METRICS)
         learning = Learning(
             networks,
             jax.tree.map(jnp.copy, networks),  # one array cannot be donated twice
             adam_init(networks.actor),
             adam_init(networks.critics),
-            Priorities.empty(rows * num_envs) if config.prioritized else None,
+            Priorities.empty(capacity) if config.prioritized else None,
             updates=jnp.uint32(0),
             metrics={name: jnp.float32(0) for name in names},
         )
-        replay = Replay.empty(self.spaces, rows, num_envs)
+        replay = Replay.empty(self.spaces, capacity)
         return OffPolicyState(learning, replay, jnp.int32(config.warmup_steps), jnp.float32(0), jnp.int32(0), ())
 
     def actor(self, state: OffPolicyState) -> tuple[Any, Array]:
@@ -133,8 +133,8 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
         """Store the rollout, and make `replay_ratio` updates for each of its transitions after warm-up."""
         learning, added = state.learning, rollout.valid.sum()
         if learning.priorities is not None:
-            rows = state.replay.next_rows(len(rollout.valid))
-            learning = learning._replace(priorities=learning.priorities.insert(rows, rollout.valid))
+            indices = state.replay.next_indices(rollout.valid.size)
+            learning = learning._replace(priorities=learning.priorities.insert(indices, rollout.valid.ravel()))
         replay = state.replay.insert(rollout)  # before sampling, or XLA would copy the whole buffer
         credit = state.credit + self.config.replay_ratio * jnp.maximum(added - state.warmup_left, 0)
         due = (credit + 1e-3).astype(jnp.int32)  # 400 × 0.025 must be 10, however float32 rounds it
@@ -156,7 +156,7 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
             weights = jnp.float32(1)
         else:
             indices, weights = learning.priorities.sample(key, config.batch_size, config.priority_beta)
-        rows = replay.windows(indices, config.n_step, config.gamma, config.bootstrap_time_limit)
+        rows = replay.windows(indices, config.rollout_shape[1], config.n_step, config.gamma, config.bootstrap_time_limit)
         batch = Minibatch(
             normalizers.features(rows.obs),
             rows.action,

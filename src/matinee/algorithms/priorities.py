@@ -18,10 +18,8 @@ class Priorities(NamedTuple):
     def empty(cls, size: int) -> Self:
         return cls(SumTree.zeros(size), jnp.float32(1))
 
-    def insert(self, rows: Array, valid: Array) -> "Priorities":
-        """Enter a rollout of shape (T, N) that the buffer keeps in `rows`."""
-        indices = rows[:, None] * valid.shape[1] + jnp.arange(valid.shape[1])
-        return self._replace(tree=self.tree.set(indices.ravel(), self.highest * valid.ravel()))
+    def insert(self, indices: Array, valid: Array) -> "Priorities":
+        return self._replace(tree=self.tree.set(indices, self.highest * valid))
 
     def sample(self, key: Array, count: int, beta: float) -> tuple[Array, Array]:
         """Indices, and their importance weights p^−β, scaled to a mean of 1."""

@@ -1,6 +1,6 @@
 """The replay buffer: raw transitions in a ring, in time order for each environment."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,6 @@ TERMINATED, ENDED, VALID = 1, 2, 4
 
 
 class Transitions(NamedTuple):
-    """Each field has the leading axes (rows, N)."""
-
     obs: Parts
     action: Array
     reward: Array
@@ -37,60 +35,56 @@ class Windows(NamedTuple):
 
 
 class Replay(NamedTuple):
-    """Transition number i is at row i // N of environment i % N."""
+    """The steps of one environment lie `num_envs` apart, in a ring whose length is a multiple of that."""
 
     data: Transitions
-    cursor: Array  # the next row to write
-    filled: Array  # rows in use
+    cursor: Array  # where the next transition goes
+    size: Array
 
     @classmethod
-    def empty(cls, spaces: Spaces, rows: int, num_envs: int) -> Self:
-        def obs() -> Parts:
-            return tuple(jnp.zeros((*shape, *part.shape), part.dtype) for part in spaces.observations.parts)
+    def empty(cls, spaces: Spaces, capacity: int) -> Self:
+        def zeros(*shape: int, dtype: Any = jnp.float32) -> Array:
+            return jnp.zeros((capacity, *shape), dtype)
 
-        shape = (rows, num_envs)
-        action = jnp.zeros((*shape, spaces.actions.size), jnp.float32)
-        data = Transitions(obs(), action, jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.uint8), obs())
+        obs, next_obs = (
+            tuple(zeros(*part.shape, dtype=part.dtype) for part in spaces.observations.parts) for _ in range(2)
+        )
+        data = Transitions(obs, zeros(spaces.actions.size), zeros(), zeros(dtype=jnp.uint8), next_obs)
         return cls(data, jnp.int32(0), jnp.int32(0))
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.data.reward.shape
+    def capacity(self) -> int:
+        return len(self.data.reward)
 
-    @property
-    def size(self) -> Array:
-        return self.filled * self.shape[1]
-
-    def next_rows(self, count: int) -> Array:
-        return (self.cursor + jnp.arange(count)) % self.shape[0]
+    def next_indices(self, count: int) -> Array:
+        return (self.cursor + jnp.arange(count)) % self.capacity
 
     def insert(self, rollout: Rollout) -> "Replay":
         flags = TERMINATED * rollout.terminated + ENDED * rollout.done + VALID * rollout.valid
         new = Transitions(rollout.obs, rollout.action, rollout.reward, flags.astype(jnp.uint8), rollout.next_obs)
-        count, capacity = len(flags), self.shape[0]
-        rows = self.next_rows(count)
-        data = jax.tree.map(lambda ring, entries: ring.at[rows].set(entries, unique_indices=True), self.data, new)
-        return Replay(data, (self.cursor + count) % capacity, jnp.minimum(self.filled + count, capacity))
+        count, indices = flags.size, self.next_indices(flags.size)
 
-    def windows(self, indices: Array, n_step: int, gamma: float, bootstrap_time_limit: bool) -> Windows:
-        """Up to `n_step` steps from each index, stopping at an episode's end and at the newest row."""
-        data, (capacity, num_envs) = self.data, self.shape
-        first, env = jnp.divmod(indices, num_envs)
-        offsets = jnp.arange(n_step)
-        window = ((first[:, None] + offsets) % capacity, env[:, None])
+        def write(ring: Array, rows: Array) -> Array:
+            return ring.at[indices].set(rows.reshape(count, *ring.shape[1:]), unique_indices=True)
+
+        data = jax.tree.map(write, self.data, new)
+        return Replay(data, (self.cursor + count) % self.capacity, jnp.minimum(self.size + count, self.capacity))
+
+    def windows(self, first: Array, num_envs: int, n_step: int, gamma: float, bootstrap_time_limit: bool) -> Windows:
+        """Up to `n_step` steps from each index, stopping at an episode's end and at the newest step."""
+        data, steps = self.data, jnp.arange(n_step)
+        window = (first[:, None] + num_envs * steps) % self.capacity
         flags = data.flags[window]
-        written = offsets <= ((self.cursor - 1 - first) % capacity)[:, None]
+        written = num_envs * steps <= ((self.cursor - 1 - first) % self.capacity)[:, None]
         # The window stops after a step that ends the episode, or before one that is no transition.
-        stops = jnp.where(written & (flags & VALID > 0), jnp.where(flags & ENDED, offsets + 1, n_step), offsets)
+        stops = jnp.where(written & (flags & VALID > 0), jnp.where(flags & ENDED, steps + 1, n_step), steps)
         length = stops.min(axis=1)
         discounts = jnp.where(flags & (TERMINATED if bootstrap_time_limit else ENDED), 0, gamma)
-        reward, discount = n_step_return(data.reward[window], discounts, offsets < length[:, None])
-        last = (first + jnp.maximum(length - 1, 0)) % capacity
-        return Windows(
-            tuple(part[first, env] for part in data.obs),
-            data.action[first, env],
-            reward,
-            discount,
-            tuple(part[last, env] for part in data.next_obs),
-            length > 0,
-        )
+        reward, discount = n_step_return(data.reward[window], discounts, steps < length[:, None])
+        last = (first + num_envs * jnp.maximum(length - 1, 0)) % self.capacity
+        obs, action = _rows((data.obs, data.action), first)
+        return Windows(obs, action, reward, discount, _rows(data.next_obs, last), length > 0)
+
+
+def _rows(rings: Any, indices: Array) -> Any:
+    return jax.tree.map(lambda ring: jnp.take(ring, indices, axis=0, mode="clip"), rings)

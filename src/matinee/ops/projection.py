@@ -12,8 +12,16 @@ def project(values: Array, weights: Array, atoms: Array) -> Array:
     """
     count = len(atoms)
     position = jnp.clip((values - atoms[0]) / (atoms[-1] - atoms[0]), 0, 1) * (count - 1)
-    shares = jnp.maximum(1 - jnp.abs(position[..., None] - jnp.arange(count)), 0)
-    return (weights[..., None] * shares).sum(-2)
+
+    def add(total: Array, source: tuple[Array, Array]) -> tuple[Array, None]:
+        position, weight = source
+        return total + weight * jnp.maximum(1 - jnp.abs(position - index), 0), None
+
+    # Atoms go first, so that the innermost loop runs over the batch, in vector registers.
+    index = jnp.arange(count, dtype=jnp.float32).reshape(count, *(1,) * (values.ndim - 1))
+    sources = jnp.moveaxis(position, -1, 0), jnp.moveaxis(weights, -1, 0)
+    total, _ = jax.lax.scan(add, jnp.zeros((count, *values.shape[:-1]), jnp.float32), sources)
+    return jnp.moveaxis(total, 0, -1)
 
 
 def categorical_target(rewards: Array, discounts: Array, next_logits: Array, atoms: Array) -> Array:

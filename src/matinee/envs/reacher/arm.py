@@ -4,6 +4,7 @@ Axes are Unity's, with y up. Each link lies along its own y axis, and each joint
 parent's x axis and then about its child's z axis.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -42,33 +43,46 @@ class Motion(NamedTuple):
     velocity: Vector
 
 
+class Joint(NamedTuple):
+    """One angle, never wrapped, so that quaternions keep their sign.
+
+    The cosine and sine of half of it are kept too, or XLA would work them out again for each use.
+    """
+
+    angle: Array
+    half_cos: Array
+    half_sin: Array
+
+    @classmethod
+    def at(cls, angle: Array) -> "Joint":
+        return cls(angle, jnp.cos(angle / 2), jnp.sin(angle / 2))
+
+
 class Arm(NamedTuple):
-    angles: Array  # shoulder x, shoulder z, elbow x, elbow z; never wrapped, so quaternions keep their sign
+    joints: tuple[Joint, ...]  # shoulder x, shoulder z, elbow x, elbow z
     upper: Motion
     lower: Motion
 
 
 def at_rest() -> Arm:
     still = Vector(*jnp.zeros(3, jnp.float32))
-    return Arm(jnp.zeros(4, jnp.float32), Motion(still, still), Motion(still, still))
+    return Arm((Joint.at(jnp.float32(0)),) * 4, Motion(still, still), Motion(still, still))
 
 
-def _turned(root: Any, angles: Array) -> tuple[Any, Any]:
-    cos, sin = jnp.cos(angles), jnp.sin(angles)
-    upper = root.turn_about_x(cos[0], sin[0]).turn_about_z(cos[1], sin[1])
-    return upper, upper.turn_about_x(cos[2], sin[2]).turn_about_z(cos[3], sin[3])
+def _turned(root: Any, turns: Sequence[tuple[Array, Array]]) -> tuple[Any, Any]:
+    upper = root.turn_about_x(*turns[0]).turn_about_z(*turns[1])
+    return upper, upper.turn_about_x(*turns[2]).turn_about_z(*turns[3])
 
 
 def frames(arm: Arm) -> tuple[Frame, Frame]:
-    return _turned(HANGING, arm.angles)
+    return _turned(HANGING, [(cos * cos - sin * sin, 2 * sin * cos) for _, cos, sin in arm.joints])
 
 
 def quaternions(arm: Arm) -> tuple[Quaternion, Quaternion]:
-    return _turned(HANGING_QUATERNION, arm.angles / 2)
+    return _turned(HANGING_QUATERNION, [(cos, sin) for _, cos, sin in arm.joints])
 
 
-def joints(arm: Arm) -> tuple[Vector, Vector]:
-    """Where the elbow and the hand are."""
+def elbow_and_hand(arm: Arm) -> tuple[Vector, Vector]:
     upper, lower = frames(arm)
     elbow = SHOULDER + upper.y * UPPER_LENGTH
     return elbow, elbow + lower.y * LOWER_LENGTH
@@ -132,4 +146,5 @@ def step(arm: Arm, upper_torque: Vector, lower_torque: Vector) -> Arm:
     rates = _solve(mass, joint_momenta(*free))
     upper_spin = axes[0] * rates[0] + axes[1] * rates[1]
     lower_spin = upper_spin + axes[2] * rates[2] + axes[3] * rates[3]
-    return Arm(arm.angles + DT * jnp.stack(rates), *allowed(upper_spin, lower_spin))
+    joints = tuple(Joint.at(joint.angle + DT * rate) for joint, rate in zip(arm.joints, rates, strict=True))
+    return Arm(joints, *allowed(upper_spin, lower_spin))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw
 
-from matinee.envs.reacher.arm import SHOULDER, joints
+from matinee.envs.reacher.arm import SHOULDER, elbow_and_hand
 from matinee.envs.reacher.geometry import Vector
 from matinee.envs.reacher.task import HAND_RADIUS, ORBIT_HEIGHT, ORBIT_RADIUS, Reacher, ReacherState, goal_position
 
@@ -29,7 +29,7 @@ def paint(task: Reacher, state: ReacherState) -> np.ndarray:
     wide, high = SCALE * ORBIT_RADIUS, SCALE * ORBIT_RADIUS * math.sin(TILT)
     draw.ellipse((x - wide, y - high, x + wide, y + high), outline=(200, 200, 200), width=OVERSAMPLING)
 
-    (elbow, hand), goal = joints(state.arm), goal_position(state.goal_angle)
+    (elbow, hand), goal = elbow_and_hand(state.arm), goal_position(state.goal_angle)
     draw.line([_project(point) for point in (SHOULDER, elbow, hand)], (95, 100, 110), round(SCALE), "curve")
     for point in (SHOULDER, elbow):
         draw.circle(_project(point), SCALE * 0.6, (50, 54, 62))

@@ -77,7 +77,7 @@ class Reacher(CompiledEnv):
         def physics_step(carried: tuple[Arm, Array, Array], _: None) -> tuple[tuple[Arm, Array, Array], None]:
             arm, angle, touches = carried
             angle += state.goal_speed
-            touches += self.touches(physics.joints(arm)[1], goal_position(angle))
+            touches += self.touches(physics.elbow_and_hand(arm)[1], goal_position(angle))
             arm = physics.step(arm, Vector(upper_x, 0.0, upper_z), Vector(lower_x, 0.0, lower_z))
             return (arm, angle, touches), None
 
