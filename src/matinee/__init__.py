@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 from matinee.config.base import Config
-from matinee.config.on_policy import A2C, PPO, TNPG, TRPO
 from matinee.config.off_policy import D4PG, DDPG, SAC, TD3
+from matinee.config.on_policy import A2C, PPO, TNPG, TRPO
 from matinee.errors import EnvError, MatineeError, RunError, UsageError
 from matinee.version import __version__
 

@@ -42,8 +42,7 @@ def train(
         refuse_occupied(folder)
     with open_env(env, env_kwargs, backend) as source:
         config = configure(algorithm, env, source, steps, misplaced).resolve(source.own_count)
-        title = f"{type(config).__name__} on {source.record.name}, seed {seed}"
-        with progress(title, config.steps, verbose) as display:
+        with progress(config.steps, verbose) as display:
             return execute(config, source, seed, folder, display.watcher())
 
 
@@ -63,7 +62,14 @@ def configure(
     return config if steps is None else config.replace(steps=steps)
 
 
-def execute(config: Config, source: Source, seed: int, out: Path | None, watch: Callable[[Chunk], None], in_parallel: bool = False) -> Run:
+def execute(
+    config: Config,
+    source: Source,
+    seed: int,
+    out: Path | None,
+    watch: Callable[[Chunk], None],
+    in_parallel: bool = False,
+) -> Run:
     """Run a resolved config. If it fails or is interrupted, its folder keeps the last sound policy."""
     started = time.perf_counter()
     collector = make_collector(config, source, seed, in_parallel)

@@ -54,16 +54,24 @@ class D4PGLearner(DeterministicLearner[D4PG], config=D4PG):
         carried = jnp.zeros((2, self.config.rollout_shape[1]), jnp.float32)
         return super().init(networks)._replace(extra=ReturnsSeen(jnp.float32(0), jnp.float32(0), carried))
 
-    def learn(self, state: OffPolicyState, rollout: Rollout, context: Context) -> tuple[OffPolicyState, Metrics]:
+    def learn(
+        self, state: OffPolicyState, rollout: Rollout, context: Context
+    ) -> tuple[OffPolicyState, Metrics]:
         """Spread the atoms over the returns seen, unless their range is given, and then learn as usual."""
         config, seen = self.config, state.extra.update(rollout, self.config.gamma)
-        limits = seen.value_range() if config.value_min is None else jnp.array([config.value_min, config.value_max])
+        limits = (
+            seen.value_range()
+            if config.value_min is None
+            else jnp.array([config.value_min, config.value_max])
+        )
         networks = state.networks.replace(value_range=limits / context.normalizers.reward_scale)
         state = state._replace(learning=state.learning._replace(networks=networks), extra=seen)
         state, metrics = super().learn(state, rollout, context)
         return state, metrics | {"value_min": limits[0], "value_max": limits[1]}
 
-    def critic_loss(self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array) -> tuple[Array, Array]:
+    def critic_loss(
+        self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array
+    ) -> tuple[Array, Array]:
         """The cross-entropy to the projection of r + γⁿ Z′(s′, μ′(s′)). The error is that of the means."""
         next_logits = targets.critics[0](batch.next_features, targets.actor(batch.next_features))
         target = categorical_target(batch.reward, batch.discount, next_logits, networks.atoms)

@@ -31,7 +31,11 @@ class DDPGLearner(DeterministicLearner[DDPG], config=DDPG):
     def make_networks(self, rng: np.random.Generator) -> ActorQ:
         return ActorQ(rng, self.spaces, self.architecture("deterministic"), self.config.noise_scale)
 
-    def critic_loss(self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array) -> tuple[Array, Array]:
+    def critic_loss(
+        self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array
+    ) -> tuple[Array, Array]:
         """Regress on y = r + γ Q′(s′, μ′(s′))."""
         (next_q,) = targets.q_values(batch.next_features, targets.actor(batch.next_features))
-        return td_loss(networks.q_values(batch.features, batch.action), batch.reward + batch.discount * next_q)
+        return td_loss(
+            networks.q_values(batch.features, batch.action), batch.reward + batch.discount * next_q
+        )

@@ -34,7 +34,9 @@ class Minibatch(NamedTuple):
     reward: Array
     discount: Array
     next_features: Array
-    weight: Array  # in a mean over the minibatch: 0 for an invalid row, and the importance weight if prioritised
+    weight: (
+        Array  # in a mean over the minibatch: 0 for an invalid row, and the importance weight if prioritised
+    )
 
     def mean(self, rows: Array) -> Array:
         return (self.weight * rows).mean()
@@ -73,7 +75,9 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
         """An action between −1 and 1. `noise` is the process's state, and `spread` its long-run deviation."""
 
     @abc.abstractmethod
-    def critic_loss(self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array) -> tuple[Array, Array]:
+    def critic_loss(
+        self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array
+    ) -> tuple[Array, Array]:
         """Each row's loss, and its error, which sets its priority."""
 
     @abc.abstractmethod
@@ -112,7 +116,9 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
             metrics={name: jnp.float32(0) for name in names},
         )
         replay = Replay.empty(self.spaces, capacity)
-        return OffPolicyState(learning, replay, jnp.int32(config.warmup_steps), jnp.float32(0), jnp.int32(0), ())
+        return OffPolicyState(
+            learning, replay, jnp.int32(config.warmup_steps), jnp.float32(0), jnp.int32(0), ()
+        )
 
     def actor(self, state: OffPolicyState) -> tuple[Any, Array]:
         return state.networks.actor, state.warmup_left > 0
@@ -120,7 +126,9 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
     def initial_carry(self) -> Array:
         return jnp.zeros((self.config.rollout_shape[1], self.spaces.actions.size), jnp.float32)
 
-    def act(self, actor: tuple[Any, Array], carry: Array, features: Array, noise: Array) -> tuple[Array, Array, Any]:
+    def act(
+        self, actor: tuple[Any, Array], carry: Array, features: Array, noise: Array
+    ) -> tuple[Array, Array, Any]:
         """The noise follows x ← x − θx + N(0, 1): an Ornstein-Uhlenbeck process, or independent at θ = 1."""
         network, warming_up = actor
         theta = self.config.ou_theta if self.config.noise == "ou" else 1.0
@@ -129,12 +137,16 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
         uniform = jax.lax.erf(noise / (spread * 2**0.5))
         return jnp.where(warming_up, uniform, self.explore(network, features, noise, spread)), noise, ()
 
-    def learn(self, state: OffPolicyState, rollout: Rollout, context: Context) -> tuple[OffPolicyState, Metrics]:
+    def learn(
+        self, state: OffPolicyState, rollout: Rollout, context: Context
+    ) -> tuple[OffPolicyState, Metrics]:
         """Store the rollout, and make `replay_ratio` updates for each of its transitions after warm-up."""
         learning, added = state.learning, rollout.valid.sum()
         if learning.priorities is not None:
             indices = state.replay.next_indices(rollout.valid.size)
-            learning = learning._replace(priorities=learning.priorities.insert(indices, rollout.valid.ravel()))
+            learning = learning._replace(
+                priorities=learning.priorities.insert(indices, rollout.valid.ravel())
+            )
         replay = state.replay.insert(rollout)  # before sampling, or XLA would copy the whole buffer
         credit = state.credit + self.config.replay_ratio * jnp.maximum(added - state.warmup_left, 0)
         due = (credit + 1e-3).astype(jnp.int32)  # 400 × 0.025 must be 10, however float32 rounds it
@@ -149,14 +161,20 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
         state = OffPolicyState(learning, replay, warmup_left, credit - due, until_log, state.extra)
         return state, learning.metrics | {"updates": learning.updates, LOGGED: logged}
 
-    def sample(self, learning: Learning, replay: Replay, context: Context, key: Array) -> tuple[Minibatch, Array]:
+    def sample(
+        self, learning: Learning, replay: Replay, context: Context, key: Array
+    ) -> tuple[Minibatch, Array]:
         config, normalizers = self.config, context.normalizers
         if learning.priorities is None:
-            indices = (jax.random.bits(key, (config.batch_size,)) % replay.size.astype(jnp.uint32)).astype(jnp.int32)
+            indices = (jax.random.bits(key, (config.batch_size,)) % replay.size.astype(jnp.uint32)).astype(
+                jnp.int32
+            )
             weights = jnp.float32(1)
         else:
             indices, weights = learning.priorities.sample(key, config.batch_size, config.priority_beta)
-        rows = replay.windows(indices, config.rollout_shape[1], config.n_step, config.gamma, config.bootstrap_time_limit)
+        rows = replay.windows(
+            indices, config.rollout_shape[1], config.n_step, config.gamma, config.bootstrap_time_limit
+        )
         batch = Minibatch(
             normalizers.features(rows.obs),
             rows.action,
@@ -187,16 +205,24 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
         )
         return learning._replace(priorities=priorities)
 
-    def improve_critics(self, learning: Learning, batch: Minibatch, context: Context) -> tuple[Learning, Array]:
+    def improve_critics(
+        self, learning: Learning, batch: Minibatch, context: Context
+    ) -> tuple[Learning, Array]:
         config, networks = self.config, learning.networks
 
         def loss_of(critics: Any) -> tuple[Array, Array]:
-            losses, errors = self.critic_loss(networks.replace(critics=critics), learning.targets, batch, context.key)
+            losses, errors = self.critic_loss(
+                networks.replace(critics=critics), learning.targets, batch, context.key
+            )
             return batch.mean(losses), errors
 
         (loss, errors), grads = jax.value_and_grad(loss_of, has_aux=True)(networks.critics)
         critics, moments, norm = adam_step(
-            networks.critics, learning.critic_moments, grads, config.critic_lr * context.lr_scale, config.critic_max_grad_norm
+            networks.critics,
+            learning.critic_moments,
+            grads,
+            config.critic_lr * context.lr_scale,
+            config.critic_max_grad_norm,
         )
         metrics = learning.metrics | {"critic_loss": loss, "critic_grad_norm": norm}
         networks = networks.replace(critics=critics)
@@ -210,11 +236,13 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
 
         (loss, metrics), grads = jax.value_and_grad(loss_of, has_aux=True)(networks.actor)
         actor, moments, norm = adam_step(
-            networks.actor, learning.actor_moments, grads, config.actor_lr * context.lr_scale, config.actor_max_grad_norm
+            networks.actor,
+            learning.actor_moments,
+            grads,
+            config.actor_lr * context.lr_scale,
+            config.actor_max_grad_norm,
         )
         metrics = learning.metrics | metrics | {"actor_loss": loss, "actor_grad_norm": norm}
         networks = networks.replace(actor=actor)
         targets = optax.incremental_update(networks, learning.targets, config.tau)
         return learning._replace(networks=networks, targets=targets, actor_moments=moments, metrics=metrics)
-
-

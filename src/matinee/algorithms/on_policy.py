@@ -92,7 +92,10 @@ def _only_where(needed: Array, row_at: Callable[[Array], Array]) -> Array:
     wanted = needed.any(axis=1)
     (steps,) = jnp.nonzero(wanted, size=len(wanted))
     filled: Array = jax.lax.fori_loop(
-        0, wanted.sum(), lambda i, rows: rows.at[steps[i]].set(row_at(steps[i])), jnp.zeros_like(needed, jnp.float32)
+        0,
+        wanted.sum(),
+        lambda i, rows: rows.at[steps[i]].set(row_at(steps[i])),
+        jnp.zeros_like(needed, jnp.float32),
     )
     return filled
 

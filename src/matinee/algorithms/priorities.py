@@ -29,4 +29,6 @@ class Priorities(NamedTuple):
 
     def update(self, indices: Array, errors: Array, valid: Array, alpha: float) -> "Priorities":
         priorities = valid * (errors + FLOOR * errors.mean() + 1e-30) ** alpha
-        return Priorities(self.tree.set(indices, priorities), jnp.maximum(0.99 * self.highest, priorities.max()))
+        return Priorities(
+            self.tree.set(indices, priorities), jnp.maximum(0.99 * self.highest, priorities.max())
+        )

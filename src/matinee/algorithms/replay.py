@@ -47,7 +47,8 @@ class Replay(NamedTuple):
             return jnp.zeros((capacity, *shape), dtype)
 
         obs, next_obs = (
-            tuple(zeros(*part.shape, dtype=part.dtype) for part in spaces.observations.parts) for _ in range(2)
+            tuple(zeros(*part.shape, dtype=part.dtype) for part in spaces.observations.parts)
+            for _ in range(2)
         )
         data = Transitions(obs, zeros(spaces.actions.size), zeros(), zeros(dtype=jnp.uint8), next_obs)
         return cls(data, jnp.int32(0), jnp.int32(0))
@@ -61,16 +62,22 @@ class Replay(NamedTuple):
 
     def insert(self, rollout: Rollout) -> "Replay":
         flags = TERMINATED * rollout.terminated + ENDED * rollout.done + VALID * rollout.valid
-        new = Transitions(rollout.obs, rollout.action, rollout.reward, flags.astype(jnp.uint8), rollout.next_obs)
+        new = Transitions(
+            rollout.obs, rollout.action, rollout.reward, flags.astype(jnp.uint8), rollout.next_obs
+        )
         count, indices = flags.size, self.next_indices(flags.size)
 
         def write(ring: Array, rows: Array) -> Array:
             return ring.at[indices].set(rows.reshape(count, *ring.shape[1:]), unique_indices=True)
 
         data = jax.tree.map(write, self.data, new)
-        return Replay(data, (self.cursor + count) % self.capacity, jnp.minimum(self.size + count, self.capacity))
+        return Replay(
+            data, (self.cursor + count) % self.capacity, jnp.minimum(self.size + count, self.capacity)
+        )
 
-    def windows(self, first: Array, num_envs: int, n_step: int, gamma: float, bootstrap_time_limit: bool) -> Windows:
+    def windows(
+        self, first: Array, num_envs: int, n_step: int, gamma: float, bootstrap_time_limit: bool
+    ) -> Windows:
         """Up to `n_step` steps from each index, stopping at an episode's end and at the newest step."""
         data, steps = self.data, jnp.arange(n_step)
         window = (first[:, None] + num_envs * steps) % self.capacity

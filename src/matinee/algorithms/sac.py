@@ -17,7 +17,9 @@ class SACLearner(OffPolicyLearner[SAC], config=SAC):
     ACTOR_METRICS = ("entropy", "temperature")
 
     def make_networks(self, rng: np.random.Generator) -> ActorQ:
-        return ActorQ(rng, self.spaces, self.architecture("squashed", critics=2), self.config.initial_temperature)
+        return ActorQ(
+            rng, self.spaces, self.architecture("squashed", critics=2), self.config.initial_temperature
+        )
 
     def explore(self, actor: SquashedActor, features: Array, noise: Array, spread: Array) -> Array:
         return actor(features).sample(noise / spread)
@@ -26,12 +28,16 @@ class SACLearner(OffPolicyLearner[SAC], config=SAC):
         noise = jax.random.normal(key, (len(features), self.spaces.actions.size), jnp.float32)
         return actor(features).sample_with_log_prob(noise)
 
-    def critic_loss(self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array) -> tuple[Array, Array]:
+    def critic_loss(
+        self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array
+    ) -> tuple[Array, Array]:
         """Equation 5: regress on y = r + γ (min_i Q′_i(s′, a′) − α log π(a′|s′)), with a′ ~ π."""
         next_action, log_prob = self.draw(networks.actor, batch.next_features, key)
         next_q = targets.q_values(batch.next_features, next_action).min(axis=0)
         soft_value = next_q - jnp.exp(networks.actor.log_temperature) * log_prob
-        return td_loss(networks.q_values(batch.features, batch.action), batch.reward + batch.discount * soft_value)
+        return td_loss(
+            networks.q_values(batch.features, batch.action), batch.reward + batch.discount * soft_value
+        )
 
     def actor_loss(self, networks: ActorQ, batch: Minibatch, key: Array) -> tuple[Array, Metrics]:
         """Equation 9, α log π(a|s) − min_i Q_i(s, a), plus equation 18, which moves α."""

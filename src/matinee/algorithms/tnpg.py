@@ -32,7 +32,9 @@ class NaturalGradientLearner(OnPolicyLearner[ConfigT]):
         """How much of the natural step to take."""
         return jnp.float32(1)
 
-    def learn(self, state: OnPolicyState, rollout: Rollout, context: Context) -> tuple[OnPolicyState, Metrics]:
+    def learn(
+        self, state: OnPolicyState, rollout: Rollout, context: Context
+    ) -> tuple[OnPolicyState, Metrics]:
         samples, metrics = self.samples(state.networks, rollout, context)
         actor, actor_metrics = self.improve_actor(state.networks.actor, samples, context)
         state, value_loss = self.fit_critic(state, samples, context)
@@ -71,7 +73,9 @@ class NaturalGradientLearner(OnPolicyLearner[ConfigT]):
             "grad_norm": jnp.linalg.norm(gradient),
         }
 
-    def fit_critic(self, state: OnPolicyState, samples: Samples, context: Context) -> tuple[OnPolicyState, Array]:
+    def fit_critic(
+        self, state: OnPolicyState, samples: Samples, context: Context
+    ) -> tuple[OnPolicyState, Array]:
         config = self.config
 
         def minibatch_step(carried: tuple[Any, Any], indices: Array) -> tuple[tuple[Any, Any], Array]:
@@ -82,10 +86,14 @@ class NaturalGradientLearner(OnPolicyLearner[ConfigT]):
                 return squared_error(values, batch.target, batch.valid)
 
             loss, grads = jax.value_and_grad(loss_of)(critic)
-            return adam_step(critic, moments, grads, config.lr * context.lr_scale, config.max_grad_norm)[:2], loss
+            return adam_step(critic, moments, grads, config.lr * context.lr_scale, config.max_grad_norm)[
+                :2
+            ], loss
 
         indices = minibatch_indices(context.key, config.rollout_size, config.update_size, config.epochs)
-        (critic, moments), losses = jax.lax.scan(minibatch_step, (state.networks.critic, state.moments), indices)
+        (critic, moments), losses = jax.lax.scan(
+            minibatch_step, (state.networks.critic, state.moments), indices
+        )
         return OnPolicyState(state.networks.replace(critic=critic), moments), losses.mean()
 
 

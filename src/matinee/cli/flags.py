@@ -69,7 +69,9 @@ def _json_object(text: str) -> dict[str, Any]:
     try:
         return dict(json.loads(text).items())
     except (ValueError, AttributeError) as error:
-        raise argparse.ArgumentTypeError(f"""{text!r} is not a JSON object such as '{{"g": 9.81}}'""") from error
+        raise argparse.ArgumentTypeError(
+            f"""{text!r} is not a JSON object such as '{{"g": 9.81}}'"""
+        ) from error
 
 
 def checked(name: str, setting: Setting) -> Callable[[str], Any]:
@@ -104,7 +106,9 @@ def read_grid(axes: Sequence[str], config_type: type[Config]) -> dict[str, list[
     return grid
 
 
-def dispatch(prog: str, about: str, commands: dict[str, Callable[[list[str]], None]], words: list[str]) -> None:
+def dispatch(
+    prog: str, about: str, commands: dict[str, Callable[[list[str]], None]], words: list[str]
+) -> None:
     """Hand the remaining words to the command that the first word names."""
     if words and words[0] in commands:
         commands[words[0]](words[1:])

@@ -29,7 +29,9 @@ def train(words: list[str]) -> None:
     if name is None:
         parser.epilog = "`matinee train ALGO --help` lists an algorithm's settings."
     else:
-        parser.add_settings(config_type(name)(), "settings [defaults, which an environment's preset overrides]")
+        parser.add_settings(
+            config_type(name)(), "settings [defaults, which an environment's preset overrides]"
+        )
     arguments = parser.read(words)
     overrides = given_settings(arguments, config_type(arguments.algorithm))
 

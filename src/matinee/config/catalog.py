@@ -6,8 +6,8 @@ from importlib import resources
 from typing import Any
 
 from matinee.config.base import Config
-from matinee.config.on_policy import A2C, PPO, TNPG, TRPO
 from matinee.config.off_policy import D4PG, DDPG, SAC, TD3
+from matinee.config.on_policy import A2C, PPO, TNPG, TRPO
 from matinee.errors import UsageError, suggestion
 
 ALGORITHMS: dict[str, type[Config]] = {
@@ -56,3 +56,34 @@ LAMBDA_STUDY = A2C(
     normalize_observations=False,
     normalize_rewards=False,
 )
+
+# Udacity's reference DDPG, and its four attempts at the Reacher.
+_REFERENCE_DDPG = DDPG(
+    num_envs=20,
+    rollout_steps=1,
+    replay_ratio=1,
+    hidden=(400, 300),
+    activation="relu",
+    action_layer=1,
+    actor_lr=1e-4,
+    critic_lr=1e-3,
+    gamma=0.99,
+    tau=1e-3,
+    batch_size=128,
+    replay_size=100_000,
+    warmup_steps=128,
+    n_step=1,
+    noise="ou",
+    ou_theta=0.15,
+    noise_scale=0.2,
+    layer_norm=False,
+    lr_decay=0,
+    normalize_observations=False,
+    normalize_rewards=False,
+)
+REACHER_ATTEMPTS = {
+    1: _REFERENCE_DDPG,
+    2: _REFERENCE_DDPG.replace(num_envs=1),
+    3: _REFERENCE_DDPG.replace(critic_max_grad_norm=1),
+    4: _REFERENCE_DDPG.replace(critic_max_grad_norm=1, rollout_steps=20, replay_ratio=10 / 400),
+}

@@ -34,7 +34,9 @@ class OffPolicy(Config):
     warmup_steps: int = setting(1000, "Transitions of random actions before any update.", low=0, high=2**30)
     n_step: int = setting(3, "Rewards summed before the critic takes over.", low=1, high=1000)
     tau: float = setting(0.01, "Share of the way that targets move at each update.", positive=True, high=1)
-    actor_delay: int = setting(1, "Critic updates for each update of the actor and targets.", low=1, high=1000)
+    actor_delay: int = setting(
+        1, "Critic updates for each update of the actor and targets.", low=1, high=1000
+    )
     noise: Literal["gaussian", "ou"] = setting("gaussian", "Independent noise, or Ornstein-Uhlenbeck.")
     ou_theta: float = setting(0.15, "Share of OU noise that fades at each step.", positive=True, high=1)
     layer_norm: bool = setting(False, "Normalise the critics' hidden layers.")
@@ -46,14 +48,18 @@ class OffPolicy(Config):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.batch_size > self.replay_size:
-            raise UsageError(f"batch_size is {self.batch_size:,}, but replay_size is only {self.replay_size:,}.")
+            raise UsageError(
+                f"batch_size is {self.batch_size:,}, but replay_size is only {self.replay_size:,}."
+            )
         if self.action_layer >= max(len(self.hidden) if self.network == "mlp" else 0, 1):
             raise UsageError(f"action_layer is {self.action_layer}, but the critic has no such hidden layer.")
 
     def _check_rollout(self, size: int) -> None:
         super()._check_rollout(size)
         if size > self.replay_size:
-            raise UsageError(f"A rollout has {size:,} transitions, but replay_size is only {self.replay_size:,}.")
+            raise UsageError(
+                f"A rollout has {size:,} transitions, but replay_size is only {self.replay_size:,}."
+            )
 
     def compiled_as(self) -> dict[str, Any]:
         # The buffer's memory is paid up front, so it gets no more room than the budget can fill.
@@ -106,4 +112,6 @@ class SAC(OffPolicy):
     initial_temperature: float = setting(
         0.01, "Starting weight of entropy, against rewards as normalised.", positive=True
     )
-    target_entropy: float = setting(-1.0, "The entropy to aim for, for each component of the action.", high=0.69)
+    target_entropy: float = setting(
+        -1.0, "The entropy to aim for, for each component of the action.", high=0.69
+    )

@@ -15,6 +15,7 @@ from matinee.errors import UsageError, suggestion
 T = TypeVar("T")
 
 MAX_LAYERS = 64
+FLOAT32_MAX = 3.4e38
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,8 +73,7 @@ class Setting:
         if (
             isinstance(value, bool)
             or not isinstance(value, numbers.Real)
-            or not self.low <= float(value) <= self.high
-            or not math.isfinite(value)
+            or not max(self.low, -FLOAT32_MAX) <= value <= min(self.high, FLOAT32_MAX)
             or (self.positive and value <= 0)
             or (kind is int and kind(value) != value)
         ):

@@ -56,7 +56,9 @@ class Batch(abc.ABC):
         except Exception as error:
             raise self._failure(f"step {self._steps:,}", error) from error
         self._check_finite("reward", (step.reward,))
-        self._check_finite("observation", step.next_obs if step.obs is step.next_obs else step.next_obs + step.obs)
+        self._check_finite(
+            "observation", step.next_obs if step.obs is step.next_obs else step.next_obs + step.obs
+        )
         return step
 
     def _check_finite(self, field: str, arrays: Parts) -> None:

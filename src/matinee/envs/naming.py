@@ -48,7 +48,9 @@ def load_factory(name: str) -> Callable[..., Any]:
     module = _run_file(path, path.stat().st_mtime_ns)
     factory: Callable[..., Any] | None = getattr(module, attribute, None)
     if not callable(factory):
-        raise UsageError(f"{file} has no class or function {attribute!r}.{suggestion(attribute, dir(module))}")
+        raise UsageError(
+            f"{file} has no class or function {attribute!r}.{suggestion(attribute, dir(module))}"
+        )
     return factory
 
 

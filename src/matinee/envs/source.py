@@ -11,15 +11,15 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from matinee.config.settings import Setting
+from matinee.envs.acrobot import Acrobot
 from matinee.envs.batch import Batch, EnvList, VectorBatch
 from matinee.envs.cartpole import CartPole
 from matinee.envs.compiled import CompiledEnv
+from matinee.envs.mountain_car import MountainCar, MountainCarContinuous
 from matinee.envs.naming import find_spec, load_factory, names_a_file
 from matinee.envs.pendulum import Pendulum
-from matinee.envs.to_gymnasium import CompiledVectorEnv
 from matinee.envs.reacher.task import Reacher
-from matinee.envs.acrobot import Acrobot
-from matinee.envs.mountain_car import MountainCar, MountainCarContinuous
+from matinee.envs.to_gymnasium import CompiledVectorEnv
 from matinee.errors import MatineeError, UsageError
 
 Backend = Literal["auto", "compiled", "gymnasium"]

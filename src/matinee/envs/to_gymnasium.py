@@ -28,7 +28,9 @@ def _compile(static: Any, count: int) -> tuple[Callable[..., Any], Callable[...,
         env = eqx.combine(static, arrays)
         keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), count + 1)
         slots = compiled.start(env, keys[1:])
-        return (slots, jnp.zeros(count, bool), jax.random.key_data(keys[0])), jax.vmap(env.observe)(slots.state)
+        return (slots, jnp.zeros(count, bool), jax.random.key_data(keys[0])), jax.vmap(env.observe)(
+            slots.state
+        )
 
     def step(arrays: Any, running: tuple[Slots, Array, Array], actions: Array) -> Any:
         """Slots that ended on the last step ignore their action and restart: Gymnasium's next-step mode."""
@@ -49,9 +51,14 @@ class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
     def __init__(
         self, env: CompiledEnv, num_envs: int, render_mode: str | None = None, paint: Painter | None = None
     ) -> None:
-        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": ["rgb_array"] if paint else []}
+        self.metadata = {
+            "autoreset_mode": AutoresetMode.NEXT_STEP,
+            "render_modes": ["rgb_array"] if paint else [],
+        }
         if render_mode not in (None, *self.metadata["render_modes"]):
-            raise UsageError(f"render_mode must be one of {self.metadata['render_modes']}, not {render_mode!r}.")
+            raise UsageError(
+                f"render_mode must be one of {self.metadata['render_modes']}, not {render_mode!r}."
+            )
         self.num_envs, self.render_mode, self._paint = num_envs, render_mode, paint
         self.single_observation_space, self.single_action_space = env.observation_space, env.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
@@ -88,7 +95,9 @@ class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
 class CompiledGymEnv(gym.Env[Any, Any]):
     """One copy of a compiled environment."""
 
-    def __init__(self, env: CompiledEnv, render_mode: str | None = None, paint: Painter | None = None) -> None:
+    def __init__(
+        self, env: CompiledEnv, render_mode: str | None = None, paint: Painter | None = None
+    ) -> None:
         self._one = CompiledVectorEnv(env, 1, render_mode, paint)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.render_mode = render_mode

@@ -68,7 +68,9 @@ class ActorQ(Networks):
     value_range: Any  # a categorical critic's first and last atom
     architecture: Architecture = eqx.field(static=True)
 
-    def __init__(self, rng: Rng, spaces: Spaces, architecture: Architecture, exploration: float = 1.0) -> None:
+    def __init__(
+        self, rng: Rng, spaces: Spaces, architecture: Architecture, exploration: float = 1.0
+    ) -> None:
         """`exploration` is a deterministic actor's noise, or a squashed actor's temperature."""
         plain = dataclasses.replace(architecture, layer_norm=False)
         torso, width = make_torso(rng, spaces.observations.size, plain, HIDDEN)

@@ -17,7 +17,9 @@ class Networks(eqx.Module):
 
     def replace(self, **fields: Any) -> Self:
         """A copy with some fields changed."""
-        changed: Self = eqx.tree_at(lambda tree: [getattr(tree, name) for name in fields], self, [*fields.values()])
+        changed: Self = eqx.tree_at(
+            lambda tree: [getattr(tree, name) for name in fields], self, [*fields.values()]
+        )
         return changed
 
     @abc.abstractmethod

@@ -125,7 +125,9 @@ class CustomTorso(eqx.Module):
 Torso = MLP | CustomTorso
 
 
-def make_torso(rng: Rng, inputs: int, architecture: Architecture, initializer: Initializer) -> tuple[Torso, int]:
+def make_torso(
+    rng: Rng, inputs: int, architecture: Architecture, initializer: Initializer
+) -> tuple[Torso, int]:
     """The layers below a head, and the width of their output."""
     if isinstance(architecture.network, str):
         widths = (inputs, *architecture.hidden)

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from matinee.errors import UsageError
@@ -16,8 +15,7 @@ Numbers = jax.typing.ArrayLike | Sequence[Any]
 def as_floats(name: str, numbers: Numbers) -> Array:
     """`numbers` as a float32 array."""
     try:
-        is_traced = any(isinstance(leaf, Array) for leaf in jax.tree.leaves(numbers)[:1])
-        return jnp.asarray(numbers if is_traced else np.asarray(numbers), jnp.float32)
+        return jnp.asarray(numbers, jnp.float32)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{name} must be numbers in rows of equal length.") from error
 

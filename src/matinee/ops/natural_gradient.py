@@ -41,7 +41,9 @@ def conjugate_gradient(product: Product, target: Array, steps: int) -> Array:
     return solution
 
 
-def natural_step(fisher: Product, gradient: Array, max_kl: Array | float, damping: float, steps: int) -> Array:
+def natural_step(
+    fisher: Product, gradient: Array, max_kl: Array | float, damping: float, steps: int
+) -> Array:
     """√(2δ / sᵀFs) · s with s = F⁻¹g: the best step whose KL, to second order, is δ. Zero if g is."""
     direction = conjugate_gradient(lambda vector: fisher(vector) + damping * vector, gradient, steps)
     # Conjugate gradient leaves its residual orthogonal to s, so sᵀFs = sᵀg with no further product.
@@ -50,7 +52,9 @@ def natural_step(fisher: Product, gradient: Array, max_kl: Array | float, dampin
 
 def line_search(acceptable: Callable[[Array], Array], ratio: float, trials: int) -> Array:
     """The first of 1, ratio, ratio², ... that is `acceptable`, or 0 if no trial is."""
-    tried = jax.lax.while_loop(lambda n: (n < trials) & ~acceptable(ratio**n), lambda n: n + 1, jnp.float32(0))
+    tried = jax.lax.while_loop(
+        lambda n: (n < trials) & ~acceptable(ratio**n), lambda n: n + 1, jnp.float32(0)
+    )
     return jnp.where(tried < trials, ratio**tried, 0)
 
 

@@ -10,13 +10,14 @@ from matinee.runs.run import Run
 MAX_DOTS = 3000
 
 
-def new_figure(panels: int = 1, width: float = 6.0) -> tuple[Any, list[Any]]:
-    """A row of panels that belongs to no window, and leaves pyplot's state alone."""
+def new_figure(panels: int = 1, width: float = 6.0, columns: int = 2) -> tuple[Any, list[Any]]:
+    """A grid of panels that belongs to no window, and leaves pyplot's state alone."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(width * panels, 4.2), dpi=110)
-    figure.subplots_adjust(0.85 / width / panels, 0.12, 1 - 0.25 / width / panels, 0.91, wspace=0.2)
-    axes = list(figure.subplots(1, panels, squeeze=False)[0])
+    columns = min(columns, panels)
+    rows = -(-panels // columns)
+    figure = Figure(figsize=(width * columns, 1 + 3.2 * rows), dpi=110, layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(panels)]
     for panel in axes:
         panel.grid(alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)

@@ -107,10 +107,14 @@ def _assemble(
     architecture = dataclasses.replace(architecture, hidden=tuple(architecture.hidden))
     if architecture.network == "custom":
         if network is None:
-            raise UsageError("This policy has a torso of your own. Load it with load(path, network=YourTorso).")
+            raise UsageError(
+                "This policy has a torso of your own. Load it with load(path, network=YourTorso)."
+            )
         architecture = dataclasses.replace(architecture, network=network)
     if architecture.kind not in NETWORKS:
-        raise UsageError(f"This policy has networks of the kind {architecture.kind!r}, unknown to this Matinee.")
+        raise UsageError(
+            f"This policy has networks of the kind {architecture.kind!r}, unknown to this Matinee."
+        )
     switches = description["normalize_observations"], description["normalize_rewards"]
     expected, tree = _by_path(
         NETWORKS[architecture.kind](None, spaces, architecture), Normalizers.empty(spaces, *switches)

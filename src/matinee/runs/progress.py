@@ -56,11 +56,10 @@ class Progress:
 
 
 @contextlib.contextmanager
-def progress(title: str, total: int, verbose: bool) -> Iterator[Progress]:
+def progress(total: int, verbose: bool) -> Iterator[Progress]:
     if not verbose:
         yield Progress(total, lambda *_: None)
         return
-    print(title, file=sys.stderr)
     with (_bar if sys.stderr.isatty() else _lines)(total) as show:
         yield Progress(total, show)
 

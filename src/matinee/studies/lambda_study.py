@@ -55,7 +55,8 @@ def _short(value: Any) -> str:
 def final_returns(study: Study) -> dict[str, list[float]]:
     """For each setting and seed, the mean return in the last tenth of training."""
     return {
-        label: curves(runs)[1][:, -FINAL_BINS:].mean(axis=1).tolist() for label, runs in _labelled(study).items()
+        label: curves(runs)[1][:, -FINAL_BINS:].mean(axis=1).tolist()
+        for label, runs in _labelled(study).items()
     }
 
 
@@ -66,7 +67,9 @@ def plot(study: Study, path: Path) -> None:
         steps, *series = curves(runs)
         for panel, rows in zip(panels, series, strict=True):
             (line,) = panel.plot(steps, rows.mean(axis=0), label=plain(label))
-            panel.fill_between(steps, rows.min(axis=0), rows.max(axis=0), color=line.get_color(), alpha=0.18, lw=0)
+            panel.fill_between(
+                steps, rows.min(axis=0), rows.max(axis=0), color=line.get_color(), alpha=0.18, lw=0
+            )
     for panel, name in zip(panels, ("episode return", "policy entropy (nats)"), strict=True):
         label_steps(panel, max(run.steps for run in study.runs))
         panel.set(ylabel=name, ylim=(0, None))

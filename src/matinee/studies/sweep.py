@@ -6,8 +6,9 @@ import math
 import numbers
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from matinee.api import configure, execute
@@ -70,19 +71,32 @@ def sweep(
             base.replace(**dict(zip(axes, values, strict=True))).resolve(source.own_count)
             for values in itertools.product(*axes.values())
         ]
-        record = source.record
     jobs = list(itertools.product(configs, seed_list))
     if len(set(jobs)) < count:
         raise UsageError("A seed or a value is listed twice, and would count one run as two.")
-    folders = [None if out is None else as_path("out", out) / f"{index:03}" for index in range(count)]
+    return Study(axes, run_all(jobs, env, out=out, verbose=verbose, env_kwargs=env_kwargs, backend=backend))
+
+
+def run_all(
+    jobs: Sequence[tuple[Config, int]],
+    env: EnvLike,
+    *,
+    out: PathLike | None = None,
+    verbose: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
+    backend: Backend = "auto",
+) -> list[Run]:
+    """Train each resolved config with its seed, behind one progress display."""
+    folders = [None if out is None else as_path("out", out) / f"{index:03}" for index in range(len(jobs))]
     for folder in filter(None, folders):
         refuse_occupied(folder)
-
+    with open_env(env, env_kwargs, backend) as source:
+        # Python environments in threads would only fight over the interpreter.
+        threads = min(_cores(), len(jobs)) if source.record.compiled else 1
     stopping = threading.Event()
-    title = f"{count} runs of {type(base).__name__} on {record.name}"
-    with progress(title, sum(config.steps for config, _ in jobs), verbose) as display:
+    with progress(sum(config.steps for config, _ in jobs), verbose) as display:
 
-        def run(index: int) -> Run:
+        def run(job: tuple[Config, int], folder: Path | None) -> Run:
             show = display.watcher()
 
             def watch(chunk: Chunk) -> None:
@@ -90,15 +104,14 @@ def sweep(
                 if stopping.is_set():
                     raise CancelledError
 
-            config, seed = jobs[index]
             with open_env(env, env_kwargs, backend) as source:
-                return execute(config, source, seed, folders[index], watch, in_parallel=record.compiled and count > 1)
+                return execute(job[0], source, job[1], folder, watch, in_parallel=threads > 1)
 
-        if not record.compiled:  # Python environments would only fight over the interpreter
-            return Study(axes, [run(index) for index in range(count)])
-        with ThreadPoolExecutor(_cores()) as pool:
+        if threads == 1:
+            return list(map(run, jobs, folders))
+        with ThreadPoolExecutor(threads) as pool:
             try:
-                return Study(axes, list(pool.map(run, range(count))))
+                return list(pool.map(run, jobs, folders))
             finally:
                 stopping.set()
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from matinee import devices
 from matinee.config.base import Config
 from matinee.networks.spaces import Spaces
-from matinee import devices
 from matinee.training.program import Program, TrainingState
 
 CHUNK_ROWS = 2**18  # transitions that one chunk's log can hold, unless a single rollout is larger
@@ -32,7 +32,9 @@ def empty_log(entry: Any, rows: int) -> Any:
 
 
 def write_row(log: Any, row: Array, entry: Any) -> Any:
-    return jax.tree.map(lambda rows, leaf: jax.lax.dynamic_update_index_in_dim(rows, leaf, row, 0), log, entry)
+    return jax.tree.map(
+        lambda rows, leaf: jax.lax.dynamic_update_index_in_dim(rows, leaf, row, 0), log, entry
+    )
 
 
 class Collector(abc.ABC):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from matinee import devices
 from matinee.algorithms.learner import Learner, Rollout
 from matinee.config.base import Config
 from matinee.envs import compiled
@@ -17,7 +18,6 @@ from matinee.errors import EnvError
 from matinee.networks.agent import Networks
 from matinee.networks.observations import Parts
 from matinee.networks.spaces import Spaces
-from matinee import devices
 from matinee.training.collector import Collector, Trace, empty_log, write_row
 from matinee.training.program import Program, TrainingState, initial_state, update
 
@@ -27,7 +27,9 @@ def _parts(spaces: Spaces, obs: Any) -> Parts:
     parts = tuple(jnp.asarray(x, part.dtype) for x, part in zip(layout.split(obs), layout.parts, strict=True))
     for array, part in zip(parts, layout.parts, strict=True):
         if array.shape[1:] != part.shape:
-            raise EnvError(f"The observation has the shape {array.shape[1:]}, but its space has {part.shape}.")
+            raise EnvError(
+                f"The observation has the shape {array.shape[1:]}, but its space has {part.shape}."
+            )
     return parts
 
 
@@ -50,7 +52,9 @@ def collect(
         (slots, carry), (noise, step_keys, fresh) = running, drawn
         obs = _parts(spaces, jax.vmap(env.observe)(slots.state))
         action, carry, extras = learner.act(actor, carry, state.normalizers.features(obs), noise)
-        slots, (next_obs, reward, *flags) = compiled.advance(env, slots, spaces.actions.decode(action), step_keys)
+        slots, (next_obs, reward, *flags) = compiled.advance(
+            env, slots, spaces.actions.decode(action), step_keys
+        )
         row = Rollout(obs, action, extras, reward, *flags, _parts(spaces, next_obs), valid=None)
         return compiled.restart(row.done, (fresh, learner.initial_carry()), (slots, carry)), row
 
@@ -117,6 +121,8 @@ class CompiledCollector(Collector):
 
     def advance(self, steps: int, rollouts: int) -> Trace:
         progress = self.progress(steps + self.config.rollout_size * np.arange(self.capacity))
-        self._state, self._slots, log = _chunk(*self._fixed, self._state, self._slots, progress, np.int32(rollouts))
+        self._state, self._slots, log = _chunk(
+            *self._fixed, self._state, self._slots, progress, np.int32(rollouts)
+        )
         reward, done, metrics = jax.tree.map(lambda column: np.asarray(column)[:rollouts], log)
         return Trace(reward, done, np.ones_like(done), metrics)

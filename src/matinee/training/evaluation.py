@@ -85,7 +85,8 @@ def _batched(policy: Callable[[Any], Any], envs: Batch) -> Callable[[Parts], np.
     def act(parts: Parts) -> np.ndarray:
         chosen = [policy(observations.join(tuple(part[slot] for part in parts))) for slot in range(envs.size)]
         try:
-            return np.array(chosen, actions.space.dtype).reshape(envs.size, *actions.space.shape or ())
+            shaped = np.array(chosen).reshape(envs.size, *actions.space.shape or ())
+            return shaped.astype(actions.space.dtype, casting="same_kind")
         except (TypeError, ValueError) as error:
             raise UsageError(f"The action {chosen[0]!r} does not fit the space {actions.space}.") from error
 
@@ -93,7 +94,11 @@ def _batched(policy: Callable[[Any], Any], envs: Batch) -> Callable[[Parts], np.
 
 
 def _play(
-    envs: Batch, act: Callable[[Parts], np.ndarray], episodes: int, seed: np.random.SeedSequence, max_steps: int
+    envs: Batch,
+    act: Callable[[Parts], np.ndarray],
+    episodes: int,
+    seed: np.random.SeedSequence,
+    max_steps: int,
 ) -> Evaluation:
     # Each environment's share is fixed beforehand: taking the first to finish would favour short episodes.
     left = (episodes + np.arange(envs.size)[::-1]) // envs.size
@@ -117,5 +122,7 @@ def _play(
         if cut and (lengths[left > 0] >= max_steps).all():
             obs, returns[:], lengths[:] = envs.reset(seed.spawn(1)[0]), 0, 0
     if cut:
-        warnings.warn(f"{cut} of {episodes} episodes did not end, and were cut at {max_steps:,} steps.", stacklevel=3)
+        warnings.warn(
+            f"{cut} of {episodes} episodes did not end, and were cut at {max_steps:,} steps.", stacklevel=3
+        )
     return Evaluation(*(np.array(column) for column in zip(*finished, strict=True)))

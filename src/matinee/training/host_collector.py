@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from matinee import devices
 from matinee.algorithms.learner import Learner, Metrics, Rollout
 from matinee.config.base import Config
 from matinee.envs.batch import Batch
@@ -18,7 +19,6 @@ from matinee.errors import RunError
 from matinee.networks.agent import Networks
 from matinee.networks.normalizers import Normalizers
 from matinee.networks.observations import Parts
-from matinee import devices
 from matinee.training.collector import Collector, Trace, empty_log, write_row
 from matinee.training.program import Program, TrainingState, initial_state, update
 
@@ -77,7 +77,9 @@ def _compile(program: Program, state_tree: Any, acting_tree: Any) -> Sequence[Ca
         learner, state = program.learner(numbers), state_tree.unflatten(leaves)
         key, _, learn_key = jax.random.split(state.key, 3)
         rollout = rollout._replace(action=cursor.chosen[0], extras=cursor.chosen[1])
-        state, metrics = update(learner, state._replace(key=key, carry=cursor.carry), rollout, learn_key, progress)
+        state, metrics = update(
+            learner, state._replace(key=key, carry=cursor.carry), rollout, learn_key, progress
+        )
         acting, cursor = _prepare(learner, state)
         return jax.tree.leaves(state), jax.tree.leaves(acting), cursor, metrics
 
@@ -114,7 +116,18 @@ class HostCollector(Collector):
             if math.isnan(np.vdot(actions, actions)):
                 raise RunError("Training diverged: the policy's action is NaN. Try a lower learning rate.")
             step = envs.step(actions)
-            rows.append((self._obs, None, None, step.reward, step.terminated, step.truncated, step.next_obs, step.valid))
+            rows.append(
+                (
+                    self._obs,
+                    None,
+                    None,
+                    step.reward,
+                    step.terminated,
+                    step.truncated,
+                    step.next_obs,
+                    step.valid,
+                )
+            )
             self._obs, self._restarted = step.obs, step.terminated | step.truncated | ~step.valid
         return Rollout(*_stack(rows))
 

@@ -65,7 +65,9 @@ def _check_finite(trace: Trace, steps: np.ndarray, policy: Policy) -> None:
     """Stop at the first rollout with a non-finite number, blaming its reward before the learner."""
     columns = {"reward": trace.reward.reshape(len(steps), -1)} | trace.metrics
     bad = {name: ~np.isfinite(column).reshape(len(steps), -1).all(axis=1) for name, column in columns.items()}
-    first = min(((rows.argmax(), name != "reward", name) for name, rows in bad.items() if rows.any()), default=None)
+    first = min(
+        ((rows.argmax(), name != "reward", name) for name, rows in bad.items() if rows.any()), default=None
+    )
     if first is None and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy.weights)):
         return
     rollout, _, name = first or (-1, True, "a weight or an observation")

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from matinee import devices
 from matinee.errors import UsageError
 from matinee.networks.actions import DiscreteActions
 from matinee.networks.agent import Networks
 from matinee.networks.normalizers import Normalizers
 from matinee.networks.observations import Parts
 from matinee.ops.distributions import Categorical
-from matinee import devices
 
 
 @functools.lru_cache(maxsize=128)

@@ -7,7 +7,14 @@ from PIL import Image, ImageDraw
 
 from matinee.envs.reacher.arm import SHOULDER, elbow_and_hand
 from matinee.envs.reacher.geometry import Vector
-from matinee.envs.reacher.task import HAND_RADIUS, ORBIT_HEIGHT, ORBIT_RADIUS, Reacher, ReacherState, goal_position
+from matinee.envs.reacher.task import (
+    HAND_RADIUS,
+    ORBIT_HEIGHT,
+    ORBIT_RADIUS,
+    Reacher,
+    ReacherState,
+    goal_position,
+)
 
 SIZE = 400  # pixels
 OVERSAMPLING = 2  # drawn larger and then shrunk, for smooth edges
