@@ -20,6 +20,9 @@ else:
     activation = getattr(flax.linen, settings["activation"])
 
 THEIR_NAMES = {"rollout_steps": "n_steps", "batch_size": "batch_size", "epochs": "n_epochs"}
+if workload.algorithm == "sac":
+    THEIR_NAMES |= {"rollout_steps": "train_freq", "replay_ratio": "gradient_steps"}
+    THEIR_NAMES |= {"warmup_steps": "learning_starts"}
 model = getattr(library, workload.algorithm.upper())(
     "MlpPolicy",
     make_vec_env(workload.env, settings["num_envs"], seed=0),
@@ -28,7 +31,7 @@ model = getattr(library, workload.algorithm.upper())(
     device="cpu",
     **{theirs: settings[ours] for ours, theirs in THEIR_NAMES.items() if ours in settings},
 )
-model.learn(2 * settings["num_envs"] * settings["rollout_steps"])  # SBX compiles here
+model.learn(max(2 * settings["num_envs"] * settings["rollout_steps"], 50))  # SBX compiles here
 
 
 def train():

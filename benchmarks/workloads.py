@@ -17,6 +17,9 @@ class Workload(NamedTuple):
 
 
 SMALL = {"hidden": (64, 64), "activation": "tanh"}
+# One update for each step, from the first, so that every timed step does the same work.
+EVERY_STEP = {"num_envs": 1, "rollout_steps": 1, "replay_ratio": 1, "warmup_steps": 0, "n_step": 1}
+EVERY_STEP |= {"activation": "relu"}
 
 WORKLOADS = {
     "A": Workload(
@@ -46,6 +49,24 @@ WORKLOADS = {
         {"matinee": 2_048_000, "rejax": 1_024_000},
         (2, "rejax"),
     ),
+    "D": Workload(
+        "SAC, Pendulum, batch 100, 64-64",
+        "sac",
+        "Pendulum-v1",
+        True,
+        EVERY_STEP | {"hidden": (64, 64), "batch_size": 100},
+        {"matinee": 20_000, "rejax": 10_000},
+        (2, "rejax"),
+    ),
+    "E": Workload(
+        "SAC, Gymnasium Pendulum, batch 100, 64-64",
+        "sac",
+        "Pendulum-v1",
+        False,
+        EVERY_STEP | {"hidden": (64, 64), "batch_size": 100},
+        {"matinee": 15_000, "sb3": 1_000, "sbx": 4_000},
+        (3, "sbx"),
+    ),
     "F": Workload(
         "PPO, Gymnasium HalfCheetah, 1×2048, batch 64, 10 epochs",
         "ppo",
@@ -54,6 +75,15 @@ WORKLOADS = {
         SMALL | {"num_envs": 1, "rollout_steps": 2048, "batch_size": 64, "epochs": 10},
         {"matinee": 40_960, "sb3": 8_192, "sbx": 8_192},
         (5, "sbx"),
+    ),
+    "G": Workload(
+        "SAC, Gymnasium HalfCheetah, batch 256, 256-256",
+        "sac",
+        "HalfCheetah-v5",
+        False,
+        EVERY_STEP | {"hidden": (256, 256), "batch_size": 256},
+        {"matinee": 2_000, "sb3": 400, "sbx": 1_000},
+        (1.4, "sbx"),
     ),
 }
 

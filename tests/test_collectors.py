@@ -38,7 +38,7 @@ def test_only_real_transitions_count_and_each_has_its_true_successor(name):
     assert rollout["truncated"][valid, 0].tolist() == [0, 0, 1] * episodes
     assert not rollout["terminated"].any()
     normalizers = rollout["normalizers"]
-    assert normalizers.observations.count[1] == normalizers.returns.count[1] == 2 * 3 * episodes
+    assert normalizers.observations.seen[1] == normalizers.returns.seen[1] == 2 * 3 * episodes
     assert_allclose(normalizers.observations.mean, 1, rtol=1e-6)
     assert_allclose(normalizers.returns.mean, (1 + 1.99 + 2.9701) / 3, rtol=1e-6)
 

@@ -94,7 +94,8 @@ def test_every_algorithm_has_a_sound_preset_for_all_that_it_fits(name):
 
 
 def test_help_and_configs_need_no_jax():
-    code = "import sys, matinee.cli.main as m\ntry: m.main(['train', 'ppo', '-h'])\nfinally: assert 'jax' not in sys.modules"
+    code = "import sys, matinee.cli.main as m\ntry: m.main(['train', 'ppo', '-h'])\n"
+    code += "finally: assert 'jax' not in sys.modules"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "--rollout-steps" in result.stdout
 

@@ -14,7 +14,7 @@ from matinee.envs.source import open_env
 
 TWINS = [
     ("CartPole-v1", {}),
-    ("CartPole-v1", {"sutton_barto_reward": True, "max_episode_steps": 30}),
+    ("CartPole-v1", {"sutton_barto_reward": True, "max_episode_steps": 300}),
     ("Pendulum-v1", {}),
     ("Pendulum-v1", {"g": 1.62}),
     ("Acrobot-v1", {}),

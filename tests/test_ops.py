@@ -36,7 +36,7 @@ def test_running_moments_match_those_of_all_valid_rows(seed):
         moments = jax.jit(RunningMoments.update)(moments, *batch)
     assert_allclose(moments.mean, rows[valid].mean(0), rtol=1e-5)
     assert_allclose(moments.variance, rows[valid].var(0), rtol=1e-3)
-    assert moments.count.tolist() == [0, valid.sum()]
+    assert moments.seen.tolist() == [0, valid.sum()]
 
 
 def test_running_moments_do_not_cancel():
@@ -48,8 +48,8 @@ def test_running_moments_do_not_cancel():
 
 @pytest.mark.parametrize("count", [2**31 - 1, 2**32 - 1])
 def test_the_count_keeps_growing(count):
-    moments = RunningMoments.empty(())._replace(count=np.array([0, count], np.uint32))
-    high, low = moments.update(jnp.ones(3), everything("abc")).count.tolist()
+    moments = RunningMoments.empty(())._replace(seen=np.array([0, count], np.uint32))
+    high, low = moments.update(jnp.ones(3), everything("abc")).seen.tolist()
     assert high * 2**32 + low == count + 3
 
 

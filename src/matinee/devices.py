@@ -29,7 +29,8 @@ def _open(all_cores: bool) -> Any:
     if pin:
         os.environ[POOL_SIZE] = "1"
     try:
-        return make_cpu_client(asynchronous=False).devices()[0]
+        client: Any = make_cpu_client(asynchronous=False)
+        return client.devices()[0]
     finally:
         if pin:
             del os.environ[POOL_SIZE]

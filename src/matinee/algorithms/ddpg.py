@@ -23,8 +23,10 @@ class DeterministicLearner(OffPolicyLearner[ConfigT]):
 
     def actor_loss(self, networks: ActorQ, batch: Minibatch, key: Array) -> tuple[Array, Metrics]:
         """−Q(s, μ(s)), by the first critic. Its gradient is the deterministic policy gradient."""
-        output = networks.critics[0](batch.features, networks.actor(batch.features))
-        return -batch.mean(networks.expectation(output)), {}
+        unsquashed = networks.actor.unsquashed(batch.features)
+        q = networks.expectation(networks.critics[0](batch.features, jnp.tanh(unsquashed)))
+        # Deep in a flat end of tanh no gradient arrives, and an actor that went there early would stay.
+        return batch.mean(self.config.saturation_coef * (unsquashed**2).mean(-1) - q), {}
 
 
 class DDPGLearner(DeterministicLearner[DDPG], config=DDPG):

@@ -30,7 +30,7 @@ class NaturalGradientLearner(OnPolicyLearner[ConfigT]):
 
     def step_fraction(self, trial: Trial, max_kl: Array) -> Array:
         """How much of the natural step to take."""
-        return jnp.float32(1)
+        return jnp.ones((), jnp.float32)
 
     def learn(
         self, state: OnPolicyState, rollout: Rollout, context: Context

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from matinee.config.base import Config, field_hint
@@ -107,7 +107,7 @@ def read_grid(axes: Sequence[str], config_type: type[Config]) -> dict[str, list[
 
 
 def dispatch(
-    prog: str, about: str, commands: dict[str, Callable[[list[str]], None]], words: list[str]
+    prog: str, about: str, commands: Mapping[str, Callable[[list[str]], None]], words: list[str]
 ) -> None:
     """Hand the remaining words to the command that the first word names."""
     if words and words[0] in commands:

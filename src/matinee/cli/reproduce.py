@@ -77,9 +77,13 @@ def reacher(words: list[str]) -> None:
         help="Default: 200 for attempts, and a preset's own budget.",
     )
     parser.add_argument(
-        "--hidden", nargs="+", type=settings_of(A2C)["hidden"].parse, default=argparse.SUPPRESS, metavar="WxW",
+        "--hidden",
+        nargs="+",
+        type=settings_of(A2C)["hidden"].parse,
+        default=argparse.SUPPRESS,
+        metavar="WxW",
         help="The attempts' layers. Default: 400x300.",
-    )  # fmt: skip
+    )
     arguments = parser.read(words)
     default_attempts = [] if arguments.algorithms else [4]
     numbers = default_attempts if arguments.attempts is None else arguments.attempts

@@ -68,13 +68,17 @@ class Config:
 
     steps: int = setting(200_000, "Budget of transitions, rounded up to whole rollouts.", low=1, high=10**15)
     num_envs: int | None = setting(
-        None, "Environments stepped together. None: the environment's own count, else the usual one.",
-        low=1, high=2**20,
-    )  # fmt: skip
+        None,
+        "Environments stepped together. None: the environment's own count, else the usual one.",
+        low=1,
+        high=2**20,
+    )
     rollout_steps: int | None = setting(
-        None, "Steps of each environment between updates. None: enough for a rollout of the usual size.",
-        low=1, high=MAX_ROLLOUT,
-    )  # fmt: skip
+        None,
+        "Steps of each environment between updates. None: enough for a rollout of the usual size.",
+        low=1,
+        high=MAX_ROLLOUT,
+    )
     gamma: float = setting(0.99, "Discount per step.", low=0, high=1)
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", low=1, high=8192)
     activation: Literal["tanh", "relu", "elu", "silu"] = setting("tanh", "Activation of the hidden layers.")
@@ -130,7 +134,7 @@ class Config:
         return getattr(self, "batch_size", None) or self.rollout_size
 
     def compiled_as(self) -> dict[str, Any]:
-        """The fields that compiled code sees differently. It never reads the budget, so any budget will do."""
+        """The fields that compiled code sees differently. It never reads the budget."""
         return {"steps": None, "schedule_steps": None}
 
     def replace(self, **changes: Any) -> Self:

@@ -76,6 +76,7 @@ _REFERENCE_DDPG = DDPG(
     noise="ou",
     ou_theta=0.15,
     noise_scale=0.2,
+    saturation_coef=0,
     layer_norm=False,
     lr_decay=0,
     normalize_observations=False,

@@ -72,6 +72,7 @@ class Deterministic(OffPolicy):
     """Settings for a deterministic actor, which explores by added noise."""
 
     noise_scale: float = setting(0.2, "Spread of each noise draw, in half-widths of the action range.", low=0)
+    saturation_coef: float = setting(1e-3, "Weight of a penalty on the actor's output before tanh.", low=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

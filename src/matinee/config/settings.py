@@ -6,7 +6,7 @@ import math
 import numbers
 import re
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any, Literal, TypeVar
 
@@ -70,9 +70,9 @@ class Setting:
             value = value.item()
         if self.unlimited and value == math.inf:
             return math.inf
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if (
-            isinstance(value, bool)
-            or not isinstance(value, numbers.Real)
+            not is_number
             or not max(self.low, -FLOAT32_MAX) <= value <= min(self.high, FLOAT32_MAX)
             or (self.positive and value <= 0)
             or (kind is int and kind(value) != value)
@@ -113,8 +113,7 @@ def setting(default: T, help: str, **limits: Any) -> T:
     return dataclasses.field(default=default, metadata={"setting": Setting(help, **limits)})
 
 
-@functools.cache
-def settings_of(config_type: type) -> dict[str, Setting]:
+def _settings_of(config_type: type) -> dict[str, Setting]:
     """Every field of a config class, in order."""
     declared = {
         field.name: field.metadata["setting"]
@@ -129,6 +128,8 @@ def settings_of(config_type: type) -> dict[str, Setting]:
         for field in dataclasses.fields(config_type)
     }
 
+
+settings_of: Callable[[type], dict[str, Setting]] = functools.cache(_settings_of)
 
 SEED = Setting("Seed of all randomness.", low=0, high=2**32 - 1, type=int)
 COUNT = Setting(low=1, high=10**6, type=int)

@@ -25,7 +25,10 @@ class DeterministicActor(eqx.Module):
     head: Linear
 
     def __call__(self, features: Array) -> Array:
-        return jnp.tanh(self.head(self.torso(features)))
+        return jnp.tanh(self.unsquashed(features))
+
+    def unsquashed(self, features: Array) -> Array:
+        return self.head(self.torso(features))
 
 
 class SquashedActor(eqx.Module):

@@ -79,7 +79,11 @@ def _matmul_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Ar
     return grad @ weight.T, barrier(barrier(grads.T) @ rows).T
 
 
-_matmul.defvjp(lambda x, weight: (jnp.dot(x, weight), (x, weight)), _matmul_backward)
+def _matmul_forward(x: Array, weight: Array) -> tuple[Array, tuple[Array, Array]]:
+    return jnp.dot(x, weight), (x, weight)
+
+
+_matmul.defvjp(_matmul_forward, _matmul_backward)
 
 
 class Linear(eqx.Module):

@@ -44,7 +44,7 @@ class Normalizers(eqx.Module):
         whenever returns are far from 0.
         """
         if self.returns is None:
-            return jnp.float32(1)
+            return jnp.ones((), jnp.float32)
         return _root_or_one(self.returns.variance + self.returns.mean**2)
 
     def with_observations(self, obs: Parts, valid: Array) -> "Normalizers":

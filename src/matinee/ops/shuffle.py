@@ -20,14 +20,15 @@ def permutations(key: Array, count: int, size: int) -> Array:
         return jnp.where(_coin(jnp.maximum(index, partner) ^ salt), partner, index), None
 
     ordered = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size))
-    return jax.lax.scan(swap_or_not, ordered, (pivots % size, salts))[0]
+    shuffled: Array = jax.lax.scan(swap_or_not, ordered, (pivots % size, salts))[0]
+    return shuffled
 
 
 def _coin(number: Array) -> Array:
     """The top bit of a multiplicative hash."""
     golden = jnp.uint32(0x9E3779B1)
     mixed = number * golden
-    return ((mixed ^ (mixed >> 15)) * golden) >> 31 == 1
+    return jnp.equal(((mixed ^ (mixed >> 15)) * golden) >> 31, 1)
 
 
 def minibatch_indices(key: Array, size: int, batch_size: int, epochs: int) -> Array:

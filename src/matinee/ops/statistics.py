@@ -43,7 +43,7 @@ class RunningMoments(NamedTuple):
 
     mean: Array
     variance: Array
-    count: Array  # two uint32 words, high first: int32 would overflow, and float32 stop growing
+    seen: Array  # rows, as two uint32 words, high first: int32 would overflow, and float32 stop growing
 
     @classmethod
     def empty(cls, shape: tuple[int, ...]) -> Self:
@@ -51,8 +51,8 @@ class RunningMoments(NamedTuple):
 
     def update(self, rows: Array, valid: Array) -> "RunningMoments":
         added = valid.sum(dtype=jnp.uint32)
-        low = self.count[1] + added
-        high = self.count[0] + (low < added)
+        low = self.seen[1] + added
+        high = self.seen[0] + (low < added)
         share = added / jnp.maximum(high.astype(jnp.float32) * 2.0**32 + low, 1)
         mean, variance = mean_and_variance(rows, valid)
         shift = mean - self.mean

@@ -35,7 +35,8 @@ def _parts(spaces: Spaces, obs: Any) -> Parts:
 
 def _env_keys(key: Array, *shape: int) -> Array:
     """Keys of JAX's default kind, which some samplers, such as `jax.random.poisson`, insist on."""
-    return jax.random.wrap_key_data(jax.random.bits(key, (*shape, 2), jnp.uint32), impl="threefry2x32")
+    keys: Array = jax.random.wrap_key_data(jax.random.bits(key, (*shape, 2), jnp.uint32), impl="threefry2x32")
+    return keys
 
 
 def collect(
@@ -52,13 +53,14 @@ def collect(
         (slots, carry), (noise, step_keys, fresh) = running, drawn
         obs = _parts(spaces, jax.vmap(env.observe)(slots.state))
         action, carry, extras = learner.act(actor, carry, state.normalizers.features(obs), noise)
-        slots, (next_obs, reward, *flags) = compiled.advance(
-            env, slots, spaces.actions.decode(action), step_keys
-        )
-        row = Rollout(obs, action, extras, reward, *flags, _parts(spaces, next_obs), valid=None)
+        slots, outcome = compiled.advance(env, slots, spaces.actions.decode(action), step_keys)
+        next_obs, reward, terminated, truncated = outcome
+        valid = jnp.ones_like(terminated)
+        row = Rollout(obs, action, extras, reward, terminated, truncated, _parts(spaces, next_obs), valid)
         return compiled.restart(row.done, (fresh, learner.initial_carry()), (slots, carry)), row
 
     (slots, carry), rollout = jax.lax.scan(step, (slots, state.carry), (noise, step_keys, fresh))
+    # Said again outside the loop, where the compiler can see that every mask is all true.
     return state._replace(carry=carry), slots, rollout._replace(valid=jnp.ones(shape, bool))
 
 

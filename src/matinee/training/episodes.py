@@ -9,7 +9,7 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Episodes:
-    """Finished episodes in the order that they ended. Returns are undiscounted, in the environment's units."""
+    """Finished episodes in the order that they ended. Returns are undiscounted and not normalised."""
 
     step: np.ndarray  # transitions collected, over all environments, when the episode ended
     returns: np.ndarray

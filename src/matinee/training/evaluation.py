@@ -117,7 +117,7 @@ def _play(
         if ending.any():
             finished += zip(returns[ending], lengths[ending], strict=True)
             left -= ending
-            cut += np.count_nonzero(ending & ~done)
+            cut += int((ending & ~done).sum())
         returns[done], lengths[done] = 0, 0
         if cut and (lengths[left > 0] >= max_steps).all():
             obs, returns[:], lengths[:] = envs.reset(seed.spawn(1)[0]), 0, 0

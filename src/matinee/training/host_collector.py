@@ -139,6 +139,6 @@ class HostCollector(Collector):
             self._state, self._acting, self._cursor, metrics = self._learn(
                 self.numbers, self._state, self._cursor, single, self.progress(steps)
             )
-            steps += np.count_nonzero(rollout.valid)
+            steps += int(rollout.valid.sum())
             log.append((rollout.reward, rollout.done, rollout.valid, jax.tree.map(np.asarray, metrics)))
         return Trace(*_stack(log))

@@ -90,7 +90,8 @@ def elbow_and_hand(arm: Arm) -> tuple[Vector, Vector]:
 
 def _stretch(vector: Vector, axis: Vector, across: float, along: float) -> Vector:
     """Apply an inertia tensor, or its inverse, that is symmetric about `axis`."""
-    return vector * across + axis * ((along - across) * axis.dot(vector))
+    stretched: Vector = vector * across + axis * ((along - across) * axis.dot(vector))
+    return stretched
 
 
 def _move_freely(link: Link, axis: Vector, motion: Motion, torque: Vector) -> Motion:

@@ -34,7 +34,7 @@ def goal_position(angle: Array) -> Vector:
 
 
 class Reacher(CompiledEnv):
-    """One arm. `goal_size` is the goal's diameter, and `goal_speed` its top speed in degrees per physics step."""
+    """One arm. The goal has the diameter `goal_size`, and up to `goal_speed` degrees per physics step."""
 
     goal_size: float = 5.0
     goal_speed: float = 1.0
