@@ -90,8 +90,8 @@ def test_importance_weights_undo_the_priorities():
 def trained_state(config, env, rollouts):
     with open_env(env) as source:
         collector = make_collector(config.resolve(source.own_count), source, seed=0)
-        for _ in range(rollouts):
-            collector.advance(0, 1)
+        for done in range(0, rollouts, collector.capacity):
+            collector.advance(0, min(rollouts - done, collector.capacity))
         return collector.state
 
 

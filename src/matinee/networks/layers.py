@@ -75,7 +75,7 @@ def _matmul_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Ar
         return grad @ weight.T, rows.T @ grads
     # XLA's kernel for xᵀ @ grad is up to 8 times slower with few columns. The barriers keep it from
     # rewriting the transposed product back into that one.
-    barrier = jax.lax.optimization_barrier
+    barrier: Callable[[Array], Array] = jax.lax.optimization_barrier
     return grad @ weight.T, barrier(barrier(grads.T) @ rows).T
 
 
