@@ -58,7 +58,8 @@ def row(name, repeats, peers, all_peers):
     others = ", ".join(f"{NAMES[side]} {cells[side]}" for side in sides[1:])
     ratio = medians["matinee"] / medians[rival]
     verdict = f"{target}×" + ("" if ratio >= target else ", missed")
-    return f"| {name} | {workload.title} | {cells['matinee']} | {others} | **{ratio:.2f}×** {NAMES[rival]} | {verdict} |"
+    columns = [name, workload.title, cells["matinee"], others, f"**{ratio:.2f}×** {NAMES[rival]}", verdict]
+    return f"| {' | '.join(columns)} |"
 
 
 def main():

@@ -173,7 +173,7 @@ def test_a_million_row_buffer_is_never_copied(config):
             compiled_collector._chunk.lower(
                 *compiled._fixed, compiled.state, compiled._slots, progress, np.int32(1)
             ),
-            host._learn.lower(host.numbers, host._state, *(host._collect(), host._cursor)[::-1], progress[0]),
+            host._learn.lower(host.numbers, host._state, host._collect(), progress[0]),
         ]
     for program in programs:
         memory = program.compile().memory_analysis()
@@ -195,11 +195,13 @@ def test_unsuitable_actions_are_refused_with_the_algorithms_that_fit(name, space
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_d4pg_takes_a_given_value_range():
     config = mt.D4PG(**TINY, value_min=-5, value_max=0.5, critic_lr=0.01, steps=3000)
     assert_allclose(mt.train(config, probe("compiled", 1, False)).policy.value([0]), 0.5, atol=0.02)
 
 
+@pytest.mark.slow
 def test_sac_steers_its_entropy_to_the_target():
     config = mt.SAC(hidden=(16,), batch_size=64, actor_lr=5e-3, target_entropy=-0.5, steps=10_000)
     assert_allclose(

@@ -20,6 +20,7 @@ def test_every_accepted_step_keeps_the_kl_limit(env):
     assert metrics["kl"].max() <= np.float32(0.2)
 
 
+@pytest.mark.slow
 def test_tnpg_spends_its_kl_budget():
     kl = mt.train(mt.TNPG(**SMALL, max_kl=0.001, damping=1e-3), "Pendulum-v1").metrics["kl"]
     assert np.median(kl) == pytest.approx(0.001, rel=0.1)

@@ -24,22 +24,22 @@ _opening = threading.Lock()
 
 
 @functools.cache
-def _open(all_cores: bool) -> Any:
+def _open(all_cores: bool, background: bool) -> Any:
     pin = not all_cores and POOL_SIZE not in os.environ
     if pin:
         os.environ[POOL_SIZE] = "1"
     try:
-        client: Any = make_cpu_client(asynchronous=False)
+        client: Any = make_cpu_client(asynchronous=background)
         return client.devices()[0]
     finally:
         if pin:
             del os.environ[POOL_SIZE]
 
 
-def cpu(all_cores: bool = False) -> Any:
-    """A CPU device whose calls return when the work is done. It keeps to one core unless `all_cores`."""
+def cpu(all_cores: bool = False, background: bool = False) -> Any:
+    """A CPU device that keeps to one core and returns when the work is done, unless told otherwise."""
     with _opening:
-        return _open(all_cores)
+        return _open(all_cores, background)
 
 
 def put(tree: Any, device: Any) -> Any:

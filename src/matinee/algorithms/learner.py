@@ -57,6 +57,7 @@ class Learner(abc.ABC, Generic[ConfigT, StateT]):
     """
 
     REGISTRY: ClassVar[dict[type, type["Learner[Any, Any]"]]] = {}
+    TOLERATES_LAG: ClassVar[bool] = False  # whether a rollout may come from the actor of one `learn` earlier
 
     def __init_subclass__(cls, config: type[Config] | None = None) -> None:
         super().__init_subclass__()

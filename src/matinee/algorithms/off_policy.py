@@ -68,6 +68,7 @@ class OffPolicyState(NamedTuple):
 
 
 class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
+    TOLERATES_LAG = True
     ACTOR_METRICS: tuple[str, ...] = ()
 
     @abc.abstractmethod

@@ -23,7 +23,7 @@ def describe(space: gym.Space[Any]) -> dict[str, Any]:
         case gym.spaces.MultiDiscrete():
             return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
         case gym.spaces.MultiBinary():
-            return {"type": "MultiBinary", "shape": space.shape}
+            return {"type": "MultiBinary", "n": space.n}
         case gym.spaces.Tuple():
             return {"type": "Tuple", "spaces": [describe(part) for part in space.spaces]}
         case gym.spaces.Dict():
@@ -50,7 +50,7 @@ def rebuild(data: dict[str, Any]) -> gym.Space[Any]:
         case "MultiDiscrete":
             return gym.spaces.MultiDiscrete(data["nvec"], start=data["start"])
         case "MultiBinary":
-            return gym.spaces.MultiBinary(data["shape"])
+            return gym.spaces.MultiBinary(data["n"])
         case "Tuple":
             return gym.spaces.Tuple(rebuild(part) for part in data["spaces"])
         case "Dict":

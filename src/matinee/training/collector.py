@@ -47,13 +47,16 @@ class Collector(abc.ABC):
         self.capacity = min(max(CHUNK_ROWS // config.rollout_size, 1), CHUNK_ROLLOUTS)
         weight_seed, key_seed, self.env_seed = np.random.SeedSequence(seed).spawn(3)
         networks = self.program.algorithm(config, spaces).make_networks(np.random.default_rng(weight_seed))
-        multiplications = config.update_size * sum(leaf.size for leaf in jax.tree.leaves(networks))
-        self.device = self._choose_device(in_parallel or multiplications >= devices.WORTH_SHARING)
+        self.weights = sum(leaf.size for leaf in jax.tree.leaves(networks))
+        self.device = self._choose_device(
+            in_parallel or self.weights * config.update_size >= devices.WORTH_SHARING
+        )
         self.numbers = devices.put(numbers, self.device)
         self.start_from = devices.put((networks, key_seed.generate_state(2)), self.device)
 
+    @abc.abstractmethod
     def _choose_device(self, all_cores: bool) -> Any:
-        return devices.cpu(all_cores)
+        """Where the state lives and learning runs."""
 
     def progress(self, steps: int | np.ndarray) -> np.ndarray:
         """How far the schedule has run after `steps` transitions."""
