@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
 from numpy.testing import assert_allclose, assert_array_equal
-from probes import LINE, UNIT, Counter, probe, vector
+from probes import LINE, UNIT, Counter, probe, same_weights, vector
 
 import matinee as mt
 from matinee.algorithms.ddpg import DDPGLearner
@@ -17,7 +17,7 @@ from matinee.algorithms.replay import Replay
 from matinee.algorithms.td3 import TD3Learner
 from matinee.envs.source import open_env
 from matinee.networks.spaces import Spaces
-from matinee.training import compiled_collector
+from matinee.training import compiled_collector, loop
 from matinee.training.loop import make_collector
 
 SPACES = Spaces(LINE, UNIT)
@@ -207,3 +207,18 @@ def test_sac_steers_its_entropy_to_the_target():
     assert_allclose(
         mt.train(config, probe("compiled", 4, False)).metrics["entropy"][-20:].mean(), -0.5, atol=0.1
     )
+
+
+def test_a_buffer_that_cannot_fit_is_refused():
+    env = Counter(action_space=UNIT)
+    env.observation_space = gym.spaces.Box(0, 1, (100_000,))
+    env.reset = lambda seed: (np.zeros(100_000), {})
+    with pytest.raises(mt.UsageError, match="Lower replay_size"):
+        mt.train(mt.SAC(replay_size=10**9), env, steps=10**9)
+
+
+def test_learning_in_the_background_leaves_the_result_to_the_seed(monkeypatch):
+    config = mt.DDPG(**TINY, num_envs=8, rollout_steps=1, warmup_steps=100, steps=800)
+    usual = mt.train(config, probe("host", 5, False))
+    monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)  # now each update ends before the next rollout begins
+    assert same_weights(usual.policy, mt.train(config, probe("host", 5, False)).policy)

@@ -14,7 +14,7 @@ from jax import Array
 from matinee.algorithms.learner import LOGGED, Context, Learner, Metrics, Rollout
 from matinee.algorithms.optimizer import adam_init, adam_step
 from matinee.algorithms.priorities import Priorities
-from matinee.algorithms.replay import Replay
+from matinee.algorithms.replay import Replay, check_memory
 from matinee.config.off_policy import OffPolicy
 from matinee.errors import UsageError
 from matinee.networks.actions import BoxActions
@@ -86,12 +86,14 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
         """The loss, and the diagnostics named in `ACTOR_METRICS`."""
 
     def architecture(self, kind: str, critics: int = 1, atoms: int = 1) -> Architecture:
+        """The networks to make, once it is clear that the spaces suit the algorithm."""
         config, actions = self.config, self.spaces.actions
         if not isinstance(actions, BoxActions) or not actions.bounded.all():
             raise UsageError(
                 f"{type(config).__name__} needs Box actions with finite bounds (within ±1e9), and the "
                 f"environment has {actions.space}. PPO, A2C, TRPO and TNPG can use it."
             )
+        check_memory(self.spaces, config.compiled_as()["replay_size"])
         return Architecture(
             kind,
             config.hidden,
@@ -167,9 +169,7 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
     ) -> tuple[Minibatch, Array]:
         config, normalizers = self.config, context.normalizers
         if learning.priorities is None:
-            indices = (jax.random.bits(key, (config.batch_size,)) % replay.size.astype(jnp.uint32)).astype(
-                jnp.int32
-            )
+            indices = replay.uniform_indices(key, config.batch_size)
             weights = jnp.float32(1)
         else:
             indices, weights = learning.priorities.sample(key, config.batch_size, config.priority_beta)

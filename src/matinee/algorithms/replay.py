@@ -1,5 +1,6 @@
 """The replay buffer: raw transitions in a ring, in time order for each environment."""
 
+import os
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from matinee.algorithms.learner import Rollout
+from matinee.errors import UsageError
 from matinee.networks.observations import Parts
 from matinee.networks.spaces import Spaces
 from matinee.ops.returns import n_step_return
@@ -75,6 +77,9 @@ class Replay(NamedTuple):
             data, (self.cursor + count) % self.capacity, jnp.minimum(self.size + count, self.capacity)
         )
 
+    def uniform_indices(self, key: Array, count: int) -> Array:
+        return (jax.random.bits(key, (count,), jnp.uint32) % self.size.astype(jnp.uint32)).astype(jnp.int32)
+
     def windows(
         self, first: Array, num_envs: int, n_step: int, gamma: float, bootstrap_time_limit: bool
     ) -> Windows:
@@ -91,6 +96,19 @@ class Replay(NamedTuple):
         last = (first + num_envs * jnp.maximum(length - 1, 0)) % self.capacity
         obs, action = _rows((data.obs, data.action), first)
         return Windows(obs, action, reward, discount, _rows(data.next_obs, last), length > 0)
+
+
+def check_memory(spaces: Spaces, capacity: int) -> None:
+    """Refuse a buffer larger than the machine's memory, for which the system would kill the process."""
+    columns = jax.eval_shape(lambda: Replay.empty(spaces, capacity))
+    needed = sum(column.size * column.dtype.itemsize for column in jax.tree.leaves(columns))
+    if hasattr(os, "sysconf") and needed > (
+        memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    ):
+        raise UsageError(
+            f"A replay buffer of {capacity:,} transitions needs {needed / 1e9:,.0f} GB, and this machine has "
+            f"{memory / 1e9:,.0f} GB. Lower replay_size."
+        )
 
 
 def _rows(rings: Any, indices: Array) -> Any:
