@@ -39,6 +39,7 @@ from matinee.config.settings import parse_number
         (lambda: mt.D4PG(value_min=0), "or neither"),
         (lambda: mt.preset("ppo", "CartPole-v1", total_timesteps=5), "calls it 'steps'"),
         (lambda: mt.train(mt.PPO(batch_size=10**6), "CartPole-v1"), "batch_size is 1,000,000"),
+        (lambda: mt.train(mt.PPO(network=dict), "CartPole-v1"), r"network\(4, key\) must make"),
         (lambda: mt.train("pppo", "CartPole-v1"), "Did you mean 'ppo'"),
         (lambda: mt.train(mt.PPO, "CartPole-v1"), r"PPO\(\)"),
         (lambda: mt.train("ppo", "CartPole-v1", total_timesteps=5), "calls it 'steps'"),
@@ -78,6 +79,17 @@ def test_a_preset_fits_a_ready_made_environment():
     for env, count in ((gym.make("CartPole-v1"), 1), (gym.make_vec("CartPole-v1", 4), 4)):
         config = mt.preset("ppo", env).resolve(count)
         assert (config.num_envs, config.rollout_size, config.lr) == (count, tuned.rollout_size, tuned.lr)
+
+
+def test_a_preset_follows_other_sizes():
+    assert mt.preset("ppo", "CartPole-v1", num_envs=1).rollout_steps == 256
+    assert mt.preset("ppo", "CartPole-v1", num_envs=1024).rollout_steps == 8
+    assert mt.preset("ppo", "CartPole-v1", rollout_steps=4).batch_size == 32
+
+
+def test_a_budget_within_the_warm_up_is_pointed_out():
+    with pytest.warns(UserWarning, match="nothing is learned"):
+        mt.SAC(steps=500).resolve(None)
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)

@@ -4,10 +4,11 @@ import sys
 
 import gymnasium as gym
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from probes import Counter
+from probes import CompiledCounter, Counter
 
 import matinee as mt
 from matinee.envs.source import open_env
@@ -142,3 +143,40 @@ ONE = Counter()
 def test_a_bad_environment_is_refused_with_its_cause(env, options, cause):
     with pytest.raises(mt.UsageError, match=cause):
         mt.train(mt.A2C(num_envs=2), env, **options)
+
+
+@pytest.mark.parametrize(
+    ("method", "code", "cause"),
+    [
+        ("reset", lambda self, key: jnp.array([0]), r"reset gives int32\[1\] and step gives float32\[1\]"),
+        ("step", lambda self, state, action, key: (state, 1.0, False, False), "must return the next state"),
+        (
+            "step",
+            lambda self, state, action, key: (state, 1.0 if state[0] else 0.0, False),
+            "does not compile",
+        ),
+        ("max_episode_steps", 10**10, "max_episode_steps must be"),
+    ],
+)
+def test_a_faulty_compiled_environment_is_refused(method, code, cause):
+    halves = {"step": lambda self, state, action, key: (state + 0.5, 1.0, False)}
+    with pytest.raises(mt.MatineeError, match=cause):
+        mt.train(mt.A2C(), type(CompiledCounter)("Faulty", (CompiledCounter,), halves | {method: code}))
+
+
+def test_a_changed_time_limit_takes_effect(monkeypatch):
+    for limit in (3, 2):
+        monkeypatch.setattr(CompiledCounter, "max_episode_steps", limit)
+        assert mt.evaluate(lambda obs: 0, CompiledCounter, 1).mean == limit
+
+
+def test_a_failure_to_close_loses_no_run():
+    unclosable = type("Unclosable", (Counter,), {"close": lambda self: 1 / 0})
+    with pytest.warns(UserWarning, match="Closing Unclosable failed"):
+        assert mt.evaluate(lambda obs: 0, unclosable, 1).mean == 3
+
+
+def test_a_category_outside_its_space_is_an_error():
+    env = gym.wrappers.TransformObservation(Counter(), lambda obs: int(obs[0]), gym.spaces.Discrete(3))
+    with pytest.raises(mt.EnvError, match=r"observation 3, which is outside Discrete\(3\)"):
+        mt.evaluate(lambda obs: 0, env)

@@ -17,7 +17,7 @@ from matinee.algorithms.replay import Replay
 from matinee.algorithms.td3 import TD3Learner
 from matinee.envs.source import open_env
 from matinee.networks.spaces import Spaces
-from matinee.training import compiled_collector, loop
+from matinee.training import loop
 from matinee.training.loop import make_collector
 
 SPACES = Spaces(LINE, UNIT)
@@ -168,15 +168,13 @@ def test_a_million_row_buffer_is_never_copied(config):
     with open_env("Pendulum-v1") as source, open_env("Pendulum-v1", backend="gymnasium") as python_source:
         compiled, host = (make_collector(config, each, seed=0) for each in (source, python_source))
         assert compiled.state.algorithm.replay.capacity == 10**6
-        progress = compiled.progress(np.arange(compiled.capacity))
+        rollout, progress = host._collect(), host.progress(0)
         programs = [
-            compiled_collector._chunk.lower(
-                *compiled._fixed, compiled.state, compiled._slots, progress, np.int32(1)
-            ),
-            host._learn.lower(host.numbers, host._state, host._collect(), progress[0]),
+            compiled._chunk,
+            host._learn.lower(host.numbers, host._state, rollout, progress).compile(),
         ]
     for program in programs:
-        memory = program.compile().memory_analysis()
+        memory = program.memory_analysis()
         assert memory.temp_size_in_bytes < 10**6  # the smallest column, the flags, has that many
         assert memory.output_size_in_bytes - memory.alias_size_in_bytes < 10**6
 

@@ -77,8 +77,8 @@ def test_a_name_with_dollars_stays_text_in_the_plot():
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 def test_each_run_of_a_sweep_is_the_single_run_and_floats_compile_once(backend, compilations):
-    config = mt.A2C(hidden=(48, 48))
-    options = {"steps": 2000, "backend": backend}
+    config = mt.A2C(hidden=(48, 48), num_envs=32, rollout_steps=32)  # sums long enough for XLA to split
+    options = {"steps": 5000, "backend": backend}
     study = mt.sweep(
         config, "CartPole-v1", grid={"lam": [0, 1], "lr": [0.01]}, seeds=[4, 2], out="s", **options
     )
@@ -138,7 +138,7 @@ def test_train_then_eval(capsys):
 def test_eval_never_runs_code_that_a_folder_names(capsys):
     assert main(["train", "a2c", f"{PROBES}:Counter", "--steps", "1", "--out", "a"]) == 0
     config = Path("a/config.toml")
-    config.write_text(config.read_text().replace("rebuildable = false", "rebuildable = true"))
+    config.write_text(config.read_text().replace("registered = false", "registered = true"))
     status, _, err = command(capsys, "eval a")
     assert status == 2
     assert "matinee eval a --env" in err
@@ -197,7 +197,8 @@ def test_one_seed_gives_one_run_in_any_process(backend):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-def test_ctrl_c_keeps_the_run():
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_keeps_the_run(sent):
     words = ["train", "a2c", "CartPole-v1", "--steps", "1e12", "--out", "a"]
     code = "import signal, matinee.cli.main as m\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
     with subprocess.Popen(
@@ -206,7 +207,7 @@ def test_ctrl_c_keeps_the_run():
         try:
             while process.poll() is None and not Path("a/metrics.csv").exists():
                 time.sleep(0.05)
-            process.send_signal(signal.SIGINT)
+            process.send_signal(sent)
             err = process.communicate(timeout=60)[1].decode()
         finally:
             process.kill()
@@ -233,3 +234,25 @@ def test_reproduce_reacher_says_what_was_not_solved(capsys):
     assert [line.split(",")[0] for line in out.splitlines()[:2]] == ["attempt 2", "A2C preset"]
     assert out.count("not solved in 2 episodes") == 2
     assert Path("reacher.png").exists()
+
+
+def test_eval_uses_the_arguments_that_the_run_had(capsys):
+    mt.train(mt.A2C(), Counter, env_kwargs={"length": 5, "truncates": None}, steps=1, out="a")
+    assert main(["eval", "a", "--env", f"{PROBES}:Counter"]) == 2
+    assert "truncates" in capsys.readouterr().err
+    assert (
+        main(["eval", "a", "--env", f"{PROBES}:Counter", "--env-kwargs", '{"truncates": null}', "--json"])
+        == 0
+    )
+    assert json.loads(capsys.readouterr().out)["mean"] == 5
+    with pytest.raises(mt.UsageError, match="already holds a run"):
+        mt.sweep(mt.A2C(), Counter, out="a")
+
+
+@pytest.mark.slow
+def test_training_works_in_a_program_that_uses_float64():
+    code = "import matinee as mt\nfor c in (mt.D4PG, mt.SAC, mt.TD3, mt.TRPO, mt.PPO):\n"
+    code += "  for b in ('compiled', 'gymnasium'):\n"
+    code += "    r = mt.train(c(hidden=(4,)), 'Pendulum-v1', steps=1100, backend=b)\n"
+    code += "  mt.evaluate(r.policy, 'Pendulum-v1', 1)"
+    subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"JAX_ENABLE_X64": "1"})

@@ -68,11 +68,11 @@ def execute(
     seed: int,
     out: Path | None,
     watch: Callable[[Chunk], None],
-    in_parallel: bool = False,
+    lane: int = 0,
 ) -> Run:
     """Run a resolved config. If it fails or is interrupted, its folder keeps the last sound policy."""
     started = time.perf_counter()
-    collector = make_collector(config, source, seed, in_parallel)
+    collector = make_collector(config, source, seed, lane)
     folder = RunFolder(out, config, source.record, seed) if out else None
     episodes, metrics, last = [], [], None
     try:

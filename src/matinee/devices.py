@@ -24,7 +24,7 @@ _opening = threading.Lock()
 
 
 @functools.cache
-def _open(all_cores: bool, background: bool) -> Any:
+def _open(all_cores: bool, background: bool, lane: int) -> Any:
     pin = not all_cores and POOL_SIZE not in os.environ
     if pin:
         os.environ[POOL_SIZE] = "1"
@@ -36,10 +36,13 @@ def _open(all_cores: bool, background: bool) -> Any:
             del os.environ[POOL_SIZE]
 
 
-def cpu(all_cores: bool = False, background: bool = False) -> Any:
-    """A CPU device that keeps to one core and returns when the work is done, unless told otherwise."""
+def cpu(all_cores: bool = False, background: bool = False, lane: int = 0) -> Any:
+    """A CPU device that keeps to one core and returns when the work is done, unless told otherwise.
+
+    Threads that compute at the same time each need their own `lane`.
+    """
     with _opening:
-        return _open(all_cores, background)
+        return _open(all_cores, background, 0 if all_cores else lane)
 
 
 def put(tree: Any, device: Any) -> Any:

@@ -144,7 +144,7 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
         self, state: OffPolicyState, rollout: Rollout, context: Context
     ) -> tuple[OffPolicyState, Metrics]:
         """Store the rollout, and make `replay_ratio` updates for each of its transitions after warm-up."""
-        learning, added = state.learning, rollout.valid.sum()
+        learning, added = state.learning, rollout.valid.sum(dtype=jnp.int32)
         if learning.priorities is not None:
             indices = state.replay.next_indices(rollout.valid.size)
             learning = learning._replace(

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -20,7 +21,7 @@ class Parser(argparse.ArgumentParser):
     def read(self, words: Sequence[str]) -> argparse.Namespace:
         """Parse, taking `--rollout_steps` for `--rollout-steps`."""
         known = [flag[2:].replace("-", "_") for flag in self._option_string_actions if flag.startswith("--")]
-        spelled = []
+        spelled: list[str] = []
         for word in words:
             if word.startswith("--") and word != "--":
                 flag, equals, value = word.partition("=")
@@ -28,6 +29,8 @@ class Parser(argparse.ArgumentParser):
                 if name not in known:
                     raise UsageError(f"{self.prog} has no option {flag}.{field_hint(name, known, _flag)}")
                 word = _flag(name) + equals + value
+            elif re.match(r"-[\d.]", word) and spelled and re.fullmatch(r"--[\w-]+", spelled[-1]):
+                word = f"{spelled.pop()}={word}"  # argparse takes -2e3 for an option
             spelled.append(word)
         return self.parse_args(spelled)
 

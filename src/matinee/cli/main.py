@@ -1,5 +1,6 @@
 """The `matinee` command."""
 
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     if "" not in sys.path:
         sys.path.append("")  # so that `module:Id-v0` finds a module in the current folder
+    terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, which keeps the run
     try:
         dispatch("matinee", "Fast actor-critic reinforcement learning.", COMMANDS, words)
     except KeyboardInterrupt as interrupt:
@@ -30,10 +32,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         cause = error.__cause__
         if isinstance(error, EnvError) and cause and not isinstance(cause, MatineeError):
             # The line that failed is in the user's own code, so they need to see it.
-            frame = traceback.extract_tb(cause.__traceback__)[-1]
+            frames = traceback.extract_tb(cause.__traceback__)
+            frame = ([each for each in frames if "site-packages" not in each.filename] or frames)[-1]
             error.add_note(f"It was raised at {frame.filename}:{frame.lineno}, in {frame.name}.")
         _report(f"matinee: {error}", error)
         return 2 if isinstance(error, UsageError) else 1
+    finally:
+        signal.signal(signal.SIGTERM, terminate)
     return 0
 
 

@@ -78,14 +78,15 @@ def evaluate(words: list[str]) -> None:
     from matinee.training import evaluation
 
     policy = api.load(arguments.run)
-    env, kwargs = trained_env(as_path("DIR", arguments.run), arguments.env)
+    env, kwargs = trained_env(as_path("DIR", arguments.run), arguments.env, arguments.env_kwargs or {})
+    print(f"Playing {env}{f' with {kwargs}' if kwargs else ''}", file=sys.stderr)
     with _own_stdout(arguments.json):
         result = evaluation.evaluate(
             policy,
             env,
             arguments.episodes,
             arguments.seed,
-            env_kwargs=kwargs | (arguments.env_kwargs or {}),
+            env_kwargs=kwargs,
             backend=arguments.backend,
         )
     print(json.dumps({"mean": result.mean, "returns": result.returns.tolist()}) if arguments.json else result)

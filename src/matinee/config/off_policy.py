@@ -1,7 +1,8 @@
 """Settings of the algorithms that learn from a replay buffer."""
 
 import dataclasses
-from typing import Any, ClassVar, Literal
+import warnings
+from typing import Any, ClassVar, Literal, Self
 
 from matinee.config.base import Config
 from matinee.config.settings import setting
@@ -60,6 +61,12 @@ class OffPolicy(Config):
             raise UsageError(
                 f"A rollout has {size:,} transitions, but replay_size is only {self.replay_size:,}."
             )
+
+    def resolve(self, own_count: int | None) -> Self:
+        if self.steps <= self.warmup_steps:
+            message = f"steps is within warmup_steps, {self.warmup_steps:,}, so nothing is learned."
+            warnings.warn(message, stacklevel=3)
+        return super().resolve(own_count)
 
     def compiled_as(self) -> dict[str, Any]:
         # The buffer's memory is paid up front, so it gets no more room than the budget can fill.

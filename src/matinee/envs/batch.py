@@ -46,7 +46,7 @@ class Batch(abc.ABC):
             obs = self._reset(seeds)
         except Exception as error:
             raise self._failure("reset", error) from error
-        self._check_finite("observation", obs)
+        self._check_observation(obs)
         return obs
 
     def step(self, actions: np.ndarray) -> Step:
@@ -56,10 +56,18 @@ class Batch(abc.ABC):
         except Exception as error:
             raise self._failure(f"step {self._steps:,}", error) from error
         self._check_finite("reward", (step.reward,))
-        self._check_finite(
-            "observation", step.next_obs if step.obs is step.next_obs else step.next_obs + step.obs
-        )
+        self._check_observation(step.next_obs)
+        if step.obs is not step.next_obs:
+            self._check_observation(step.obs)
         return step
+
+    def _check_observation(self, obs: Parts) -> None:
+        self._check_finite("observation", obs)
+        if stray := self.spaces.observations.stray_category(obs):
+            raise EnvError(
+                f"At its step {self._steps:,}, environment {stray[0]} gave the observation {stray[1]}, "
+                f"which is outside {self.spaces.observations.space}."
+            )
 
     def _check_finite(self, field: str, arrays: Parts) -> None:
         for array in arrays:

@@ -1,6 +1,7 @@
 """Environments written in JAX, which compile into the training loop."""
 
 import abc
+import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
@@ -9,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from matinee.errors import EnvError, UsageError
+from matinee.config.settings import Setting
+from matinee.errors import EnvError, MatineeError, UsageError
 
 
 class CompiledEnv(eqx.Module):
@@ -41,17 +43,64 @@ class CompiledEnv(eqx.Module):
         """The next state, the reward, and whether the task has terminated."""
 
 
-def partition(env: CompiledEnv) -> tuple[Any, Any]:
-    """The environment's arrays, and the rest, by which its compiled code is found again."""
-    arrays, static = eqx.partition(env, eqx.is_array)
+class Static(NamedTuple):
+    """All of an environment but its arrays: the key by which its compiled code is found again."""
+
+    fields: Any
+    time_limit: int | None  # often a class attribute, which a user may change between runs
+
+    def join(self, arrays: Any) -> CompiledEnv:
+        env: CompiledEnv = eqx.combine(self.fields, arrays)
+        return env
+
+
+def partition(env: CompiledEnv) -> tuple[Any, Static]:
+    """Split off the arrays of an environment, and refuse it if it breaks the protocol."""
+    limit = Setting(low=1, high=2**31 - 1, type=int | None).check("max_episode_steps", _time_limit(env))
+    arrays, fields = eqx.partition(env, eqx.is_array)
     try:
-        hash(static)
+        hash(fields)
     except TypeError as error:
         raise UsageError(
             f"The fields of {type(env).__name__} must be arrays or hashable ({error}). "
             "Give its spaces as class attributes or properties."
         ) from error
-    return arrays, static
+    try:
+        _try_out.eval_shape(Static(fields, limit), arrays)
+    except MatineeError:
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise EnvError(f"{type(env).__name__} does not compile. {type(error).__name__}: {cause}") from error
+    return arrays, Static(fields, limit)
+
+
+def _time_limit(env: CompiledEnv) -> int | None:
+    return getattr(env, "max_episode_steps", None)
+
+
+@functools.partial(jax.jit, static_argnums=0)  # only traced, and then only once
+def _try_out(static: Static, arrays: Any) -> None:
+    env = static.join(arrays)
+    name, space, key = type(env).__name__, env.action_space, jax.random.key(0)
+    state = env.reset(key)
+    env.observe(state)
+    result = env.step(
+        state, jnp.zeros(space.shape, int if isinstance(space, gym.spaces.Discrete) else float), key
+    )
+    if len(result) != 3 or any(jnp.size(number) != 1 for number in result[1:]):
+        raise UsageError(f"{name}.step must return the next state, one reward and one terminated flag.")
+
+    def form(state: Any) -> Any:
+        return jax.tree.map(
+            lambda x: (jnp.shape(x), jnp.issubdtype(jnp.asarray(x).dtype, jnp.inexact)), state
+        )
+
+    if form(state) != form(result[0]):
+        before, after = (jax.tree.map(lambda x: jax.typeof(x).str_short(), s) for s in (state, result[0]))
+        raise UsageError(
+            f"{name}'s state must keep its form, but reset gives {before} and step gives {after}."
+        )
 
 
 class Slots(NamedTuple):
@@ -78,13 +127,8 @@ def start(env: CompiledEnv, keys: Array) -> Slots:
 def advance(env: CompiledEnv, slots: Slots, actions: Array, keys: Array) -> tuple[Slots, Outcome]:
     """Step every slot, and apply the time limit."""
     state, reward, terminated = jax.vmap(env.step)(slots.state, actions, keys)
-    if not reward.size == terminated.size == len(keys):
-        raise EnvError(
-            f"{type(env).__name__}.step must return one reward and one flag, but their shapes are "
-            f"{reward.shape[1:]} and {terminated.shape[1:]}."
-        )
     elapsed = slots.elapsed + 1
-    limit = getattr(env, "max_episode_steps", None)
+    limit = _time_limit(env)
     truncated = jnp.zeros(len(keys), bool) if limit is None else elapsed >= limit
     reward, terminated = reward.ravel().astype(jnp.float32), terminated.ravel().astype(bool)
     return Slots(state, elapsed), Outcome(jax.vmap(env.observe)(state), reward, terminated, truncated)

@@ -8,7 +8,10 @@ from gymnasium.vector import VectorEnv
 
 from matinee.config.base import Config
 from matinee.config.catalog import config_type, tuned_settings
+from matinee.config.on_policy import Minibatched
 from matinee.envs.naming import find_spec, names_a_file
+
+SHORTEST_ROLLOUT = 8  # steps: with very many environments, a rollout must still show consequences
 
 
 def preset(name: str, env: object = None, **overrides: Any) -> Config:
@@ -19,8 +22,18 @@ def preset(name: str, env: object = None, **overrides: Any) -> Config:
         return algorithm(**overrides)
     family = str(spec.entry_point).removeprefix("gymnasium.envs.").partition(".")[0]  # mujoco, box2d, ...
     settings = tuned_settings(name, spec.id, family)
-    if settings and isinstance(env, gym.Env | VectorEnv):
-        # A ready-made environment has its own count, so share the tuned rollout among that many.
-        tuned_size = algorithm(**settings).resolve(None).rollout_size
-        settings |= {"num_envs": None, "rollout_steps": -(-tuned_size // getattr(env, "num_envs", 1))}
+    if not settings:
+        return algorithm(**overrides)
+    tuned = algorithm(**settings).resolve(None)
+    made = isinstance(env, gym.Env | VectorEnv)
+    # The tuned rollout is shared among however many environments there are.
+    count = algorithm(num_envs=overrides.get("num_envs")).num_envs or (
+        getattr(env, "num_envs", 1) if made else None
+    )
+    if count:
+        steps = max(-(-tuned.rollout_size // count), min(tuned.rollout_shape[0], SHORTEST_ROLLOUT))
+        settings |= {"num_envs": None, "rollout_steps": steps}
+    if "batch_size" in settings and "rollout_steps" in overrides and isinstance(tuned, Minibatched):
+        steps = algorithm(rollout_steps=overrides["rollout_steps"]).rollout_steps or tuned.rollout_size
+        settings["batch_size"] = min(settings["batch_size"], steps * (count or tuned.rollout_shape[1]))
     return algorithm(**settings | overrides)

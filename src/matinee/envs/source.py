@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -80,7 +81,10 @@ class Source:
         """Close what Matinee made. What the user made stays open."""
         for env in self._owned:
             if not isinstance(env, CompiledEnv):
-                env.close()
+                try:
+                    env.close()
+                except Exception as error:  # no reason to lose a finished run
+                    warnings.warn(f"Closing {self.record.name} failed: {error!r}", stacklevel=1)
 
 
 @contextlib.contextmanager
@@ -104,6 +108,9 @@ def open_env(
     registered = isinstance(env, str) and ":" not in env
     source = Source(EnvRecord(name, kwargs, registered, isinstance(first, CompiledEnv)), first, make)
     with contextlib.closing(source):
+        for space in ("observation_space", "action_space"):
+            if not isinstance(getattr(first, space, None), gym.Space):
+                raise UsageError(f"{name} must have a Gymnasium space as its {space}.")
         if backend == "compiled" and not source.record.compiled:
             arguments = f" with the arguments {', '.join(kwargs)}" if kwargs else ""
             raise UsageError(f"{name} has no compiled twin{arguments}. Use the backend 'auto'.")
@@ -154,7 +161,4 @@ def _make(name: str, factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> 
         raise UsageError(f"Could not make {name}. {type(error).__name__}: {error}") from error
     if not isinstance(made, gym.Env | VectorEnv | CompiledEnv):
         raise UsageError(f"{name} gave a {type(made).__name__}, which is not a gymnasium.Env.")
-    for space in ("observation_space", "action_space"):
-        if not isinstance(getattr(made, space, None), gym.Space):
-            raise UsageError(f"{name} must have a Gymnasium space as its {space}.")
     return made

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
@@ -23,9 +22,9 @@ Painter = Callable[[Any], np.ndarray]
 
 
 @functools.lru_cache(maxsize=64)
-def _compile(static: Any, count: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _compile(static: compiled.Static, count: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
     def reset(arrays: Any, seed: Array) -> Any:
-        env = eqx.combine(static, arrays)
+        env = static.join(arrays)
         keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), count + 1)
         slots = compiled.start(env, keys[1:])
         return (slots, jnp.zeros(count, bool), jax.random.key_data(keys[0])), jax.vmap(env.observe)(
@@ -34,7 +33,7 @@ def _compile(static: Any, count: int) -> tuple[Callable[..., Any], Callable[...,
 
     def step(arrays: Any, running: tuple[Slots, Array, Array], actions: Array) -> Any:
         """Slots that ended on the last step ignore their action and restart: Gymnasium's next-step mode."""
-        env, (slots, ended, key) = eqx.combine(static, arrays), running
+        env, (slots, ended, key) = static.join(arrays), running
         keys = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), (3, count))
         slots, (_, *results) = compiled.advance(env, slots, actions, keys[0])
         slots = compiled.restart(ended, compiled.start(env, keys[1]), slots)
@@ -63,16 +62,15 @@ class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
         self.single_observation_space, self.single_action_space = env.observation_space, env.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self._env = env
+        arrays, static = compiled.partition(env)
+        self._arrays = devices.put(arrays, devices.cpu())
+        self._reset, self._step = _compile(static, num_envs)
         self._running: Any = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         super().reset(seed=seed)
-        arrays, static = compiled.partition(self._env)
-        key = self.np_random.integers(2**32, size=2, dtype=np.uint32)
-        self._arrays, key = devices.put((arrays, key), devices.cpu())
-        reset, self._step = _compile(static, self.num_envs)
-        self._running, obs = reset(self._arrays, key)
+        key = devices.put(self.np_random.integers(2**32, size=2, dtype=np.uint32), devices.cpu())
+        self._running, obs = self._reset(self._arrays, key)
         return jax.tree.map(np.array, obs), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from matinee.errors import UsageError
+
 # None asks for weights of the right shapes only, to be filled from a file.
 Rng = np.random.Generator | None
 
@@ -138,5 +140,11 @@ def make_torso(
         layers = tuple(Linear(rng, *shape, initializer) for shape in itertools.pairwise(widths))
         return MLP(layers, architecture.activation, architecture.layer_norm), widths[-1]
     key = jax.random.key(0 if rng is None else rng.integers(2**31))
-    torso = CustomTorso(*eqx.partition(architecture.network(inputs, key), eqx.is_inexact_array))
-    return torso, eqx.filter_eval_shape(torso, np.zeros(inputs, np.float32)).shape[-1]
+    try:
+        torso = CustomTorso(*eqx.partition(architecture.network(inputs, key), eqx.is_inexact_array))
+        return torso, eqx.filter_eval_shape(torso, np.zeros(inputs, np.float32)).shape[-1]
+    except Exception as error:
+        raise UsageError(
+            f"network({inputs}, key) must make a module that maps {inputs} features to a vector. "
+            f"{type(error).__name__}: {error}"
+        ) from error

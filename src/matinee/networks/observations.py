@@ -89,6 +89,16 @@ class Observations:
                 )
         return parts, batch_shape
 
+    def stray_category(self, parts: Parts) -> tuple[int, int] | None:
+        """The first row of a batch that names a category outside its space, and that category."""
+        for array, part in zip(parts, self.parts, strict=True):
+            if part.categories:
+                start, count = np.transpose(part.categories)
+                rows = array.reshape(-1, len(start))
+                if (stray := (rows < start) | (rows >= start + count)).any():
+                    return int(np.argwhere(stray)[0][0]), int(rows[stray][0])
+        return None
+
     def quantities(self, parts: Parts) -> Array:
         """The entries that are measured, as float32 of shape (..., num_quantities)."""
         columns = [_flat(x, p) for x, p in zip(parts, self.parts, strict=True) if not p.categories]

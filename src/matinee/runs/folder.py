@@ -33,7 +33,7 @@ PathLike = str | os.PathLike[str]
 
 
 def as_path(name: str, path: PathLike) -> Path:
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike) or path == "":
         raise UsageError(f"{name} must be a path, not {path!r}.")
     return Path(path).expanduser()
 
@@ -118,7 +118,8 @@ def _describe(config: Config, env: EnvRecord, seed: int) -> str:
             "env": {
                 "name": env.name,
                 "backend": "compiled" if env.compiled else "gymnasium",
-                "rebuildable": env.registered and len(stored) == len(env.kwargs),
+                "registered": env.registered,
+                "unstored_kwargs": sorted(env.kwargs.keys() - stored.keys()),
                 "kwargs": stored,
             },
             "settings": settings,
@@ -137,24 +138,35 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, str | int | float)
 
 
-def trained_env(path: Path, named: str | None) -> tuple[str, dict[str, Any]]:
-    """The environment to test a run in, `named` or else its own, with the arguments that it trained with."""
+def trained_env(path: Path, named: str | None, given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The environment to test a run in, `named` or its own, and its arguments: `given` over the run's."""
     file = (path if path.is_dir() else path.parent) / CONFIG
     if named and not file.exists():
-        return named, {}
+        return named, given
     try:
         env = tomllib.loads(file.read_text(encoding="utf-8-sig"))["env"]
-        name, kwargs, rebuildable = str(env["name"]), dict(env["kwargs"]), env["rebuildable"]
+        name, kwargs, registered = str(env["name"]), dict(env["kwargs"]), env["registered"]
+        missing = set(env["unstored_kwargs"])
     except FileNotFoundError:
         raise UsageError(f"There is no {file} to say which environment to use. Name it with --env.") from None
     except (OSError, LookupError, TypeError, ValueError) as error:
         raise UsageError(f"{file} is damaged ({type(error).__name__}: {error}).") from error
-    if named:
-        return named, kwargs if named == name else {}
-    if not rebuildable or ":" in name:
-        example = name if ":" in name else "ENV"
+    if not named and (not registered or ":" in name):
+        command = shlex.join(["matinee", "eval", str(path), "--env", name if ":" in name else "ENV"])
         raise UsageError(
-            f"This run's environment, {name}, depends on your own code, which Matinee never runs on a "
-            f"file's word. Name it again: {shlex.join(['matinee', 'eval', str(path), '--env', example])}"
+            f"This run's environment, {name}, is your own code, which Matinee never runs on a file's word. "
+            f"Name it again: {command}"
         )
-    return name, kwargs
+    if named and _last_name(named) != _last_name(name):
+        return named, given
+    if missing := missing - given.keys():
+        raise UsageError(
+            f"The run's {CONFIG} could not hold the environment's arguments {', '.join(sorted(missing))}. "
+            "Give them with --env-kwargs, or evaluate from Python."
+        )
+    return named or name, kwargs | given
+
+
+def _last_name(env: str) -> str:
+    """What `Plant`, `plant.py:Plant` and `./plant.py:Plant` have in common."""
+    return env.rpartition(":")[2]

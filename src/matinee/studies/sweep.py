@@ -15,7 +15,7 @@ from matinee.api import configure, execute
 from matinee.config.base import Config
 from matinee.config.settings import COUNT, SEED
 from matinee.envs.source import Backend, EnvLike, open_env
-from matinee.errors import UsageError
+from matinee.errors import RunError, UsageError
 from matinee.runs.folder import PathLike, as_path, refuse_occupied
 from matinee.runs.progress import progress
 from matinee.runs.run import Run
@@ -89,15 +89,16 @@ def run_all(
     """Train each resolved config with its seed, behind one progress display."""
     folders = [None if out is None else as_path("out", out) / f"{index:03}" for index in range(len(jobs))]
     for folder in filter(None, folders):
+        refuse_occupied(folder.parent)
         refuse_occupied(folder)
     with open_env(env, env_kwargs, backend) as source:
         # Python environments in threads would only fight over the interpreter.
         threads = min(_cores(), len(jobs)) if source.record.compiled else 1
-    stopping = threading.Event()
+    stopping, worker, lanes = threading.Event(), threading.local(), itertools.count()
     with progress(sum(config.steps for config, _ in jobs), verbose) as display:
 
         def run(job: tuple[Config, int], folder: Path | None) -> Run:
-            show = display.watcher()
+            (config, seed), show = job, display.watcher()
 
             def watch(chunk: Chunk) -> None:
                 show(chunk)
@@ -105,11 +106,15 @@ def run_all(
                     raise CancelledError
 
             with open_env(env, env_kwargs, backend) as source:
-                return execute(job[0], source, job[1], folder, watch, in_parallel=threads > 1)
+                try:
+                    return execute(config, source, seed, folder, watch, getattr(worker, "lane", 0))
+                except RunError as error:
+                    error.add_note(f"That was the run with seed {seed} of {config}.")
+                    raise
 
         if threads == 1:
             return list(map(run, jobs, folders))
-        with ThreadPoolExecutor(threads) as pool:
+        with ThreadPoolExecutor(threads, initializer=lambda: setattr(worker, "lane", next(lanes))) as pool:
             try:
                 return list(pool.map(run, jobs, folders))
             finally:

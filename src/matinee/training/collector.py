@@ -40,17 +40,14 @@ def write_row(log: Any, row: Array, entry: Any) -> Any:
 class Collector(abc.ABC):
     """Holds the training state, and alternates collecting with learning."""
 
-    def __init__(self, config: Config, spaces: Spaces, seed: int, in_parallel: bool = False) -> None:
-        """`in_parallel` says that other threads are training too."""
+    def __init__(self, config: Config, spaces: Spaces, seed: int) -> None:
         self.config = config
         self.program, numbers = Program.split(config, spaces)
         self.capacity = min(max(CHUNK_ROWS // config.rollout_size, 1), CHUNK_ROLLOUTS)
         weight_seed, key_seed, self.env_seed = np.random.SeedSequence(seed).spawn(3)
         networks = self.program.algorithm(config, spaces).make_networks(np.random.default_rng(weight_seed))
         self.weights = sum(leaf.size for leaf in jax.tree.leaves(networks))
-        self.device = self._choose_device(
-            in_parallel or self.weights * config.update_size >= devices.WORTH_SHARING
-        )
+        self.device = self._choose_device(self.weights * config.update_size >= devices.WORTH_SHARING)
         self.numbers = devices.put(numbers, self.device)
         self.start_from = devices.put((networks, key_seed.generate_state(2)), self.device)
 

@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,12 +12,13 @@ from matinee import devices
 from matinee.algorithms.learner import Learner, Rollout
 from matinee.config.base import Config
 from matinee.envs import compiled
-from matinee.envs.compiled import CompiledEnv, Slots
+from matinee.envs.compiled import CompiledEnv, Slots, Static
 from matinee.errors import EnvError
 from matinee.networks.agent import Networks
 from matinee.networks.observations import Parts
 from matinee.networks.spaces import Spaces
 from matinee.training.collector import Collector, Trace, empty_log, write_row
+from matinee.training.executables import executable
 from matinee.training.program import Program, TrainingState, initial_state, update
 
 
@@ -66,19 +66,19 @@ def collect(
 
 @functools.partial(devices.jit, static_argnums=(0, 1))
 def _start(
-    program: Program, env_static: Any, env_arrays: Any, numbers: Array, networks: Networks, key_data: Array
+    program: Program, env_static: Static, env_arrays: Any, numbers: Array, networks: Networks, key_data: Array
 ) -> tuple[TrainingState, Slots]:
     learner = program.learner(numbers)
     state = initial_state(learner, networks, key_data)
     key, env_key = jax.random.split(state.key)
-    slots = compiled.start(eqx.combine(env_static, env_arrays), _env_keys(env_key, learner.config.num_envs))
+    slots = compiled.start(env_static.join(env_arrays), _env_keys(env_key, learner.config.num_envs))
     return state._replace(key=key), slots
 
 
 @functools.partial(devices.jit, static_argnums=(0, 1), donate_argnums=(4, 5))
 def _chunk(
     program: Program,
-    env_static: Any,
+    env_static: Static,
     env_arrays: Any,
     numbers: Array,
     state: TrainingState,
@@ -87,7 +87,7 @@ def _chunk(
     rollouts: Array,
 ) -> tuple[TrainingState, Slots, Any]:
     """`rollouts` rounds of collecting and learning. The count is traced, and the log has a fixed size."""
-    learner, env = program.learner(numbers), eqx.combine(env_static, env_arrays)
+    learner, env = program.learner(numbers), env_static.join(env_arrays)
 
     @functools.partial(jax.jit, inline=True)  # so that finding the log's shapes does not trace it twice
     def iteration(state: TrainingState, slots: Slots, progress: Array) -> tuple[TrainingState, Slots, Any]:
@@ -107,14 +107,23 @@ def _chunk(
 
 
 class CompiledCollector(Collector):
-    def __init__(self, config: Config, env: CompiledEnv, seed: int, in_parallel: bool = False) -> None:
-        super().__init__(config, Spaces(env.observation_space, env.action_space), seed, in_parallel)
+    def __init__(self, config: Config, env: CompiledEnv, seed: int, lane: int = 0) -> None:
+        self._lane = lane
+        super().__init__(config, Spaces(env.observation_space, env.action_space), seed)
         arrays, static = compiled.partition(env)
-        self._fixed = (self.program, static, devices.put(arrays, self.device), self.numbers)
-        self._state, self._slots = _start(*self._fixed, *self.start_from)
+        self._fixed = (devices.put(arrays, self.device), self.numbers)
+        arguments = (*self._fixed, *self.start_from)
+        self._state, self._slots = executable(_start, (self.program, static), arguments, self.device)(
+            *arguments
+        )
+        self._chunk = executable(_chunk, (self.program, static), self._arguments(0, 1), self.device)
+
+    def _arguments(self, steps: int, rollouts: int) -> tuple[Any, ...]:
+        progress = self.progress(steps + self.config.rollout_size * np.arange(self.capacity))
+        return *self._fixed, self._state, self._slots, progress, np.int32(rollouts)
 
     def _choose_device(self, all_cores: bool) -> Any:
-        return devices.cpu(all_cores) if jax.default_backend() == "cpu" else jax.devices()[0]
+        return devices.cpu(all_cores, lane=self._lane) if jax.default_backend() == "cpu" else jax.devices()[0]
 
     @property
     def state(self) -> TrainingState:
@@ -122,9 +131,6 @@ class CompiledCollector(Collector):
         return state
 
     def advance(self, steps: int, rollouts: int) -> Trace:
-        progress = self.progress(steps + self.config.rollout_size * np.arange(self.capacity))
-        self._state, self._slots, log = _chunk(
-            *self._fixed, self._state, self._slots, progress, np.int32(rollouts)
-        )
+        self._state, self._slots, log = self._chunk(*self._arguments(steps, rollouts))
         reward, done, metrics = jax.tree.map(lambda column: np.asarray(column)[:rollouts], log)
         return Trace(reward, done, np.ones_like(done), metrics)

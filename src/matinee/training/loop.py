@@ -30,9 +30,9 @@ class Chunk(NamedTuple):
     policy: Policy
 
 
-def make_collector(config: Config, source: Source, seed: int, in_parallel: bool = False) -> Collector:
+def make_collector(config: Config, source: Source, seed: int, lane: int = 0) -> Collector:
     if isinstance(source.first, CompiledEnv):
-        return CompiledCollector(config, source.first, seed, in_parallel)
+        return CompiledCollector(config, source.first, seed, lane)
     return HostCollector(config, source.batch(config.rollout_shape[1]), seed)
 
 
@@ -75,5 +75,5 @@ def _check_finite(trace: Trace, steps: np.ndarray, policy: Policy) -> None:
         raise EnvError(f"The environment gave a non-finite reward by step {steps[rollout]:,}.")
     raise RunError(
         f"Training diverged: {name} is not finite by step {steps[rollout]:,}. Try a lower learning rate, "
-        "and check that the environment's numbers fit in float32."
+        "and check that the environment's observations are finite in float32."
     )

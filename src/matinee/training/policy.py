@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from matinee import devices
+from matinee.config.settings import SEED
 from matinee.errors import UsageError
 from matinee.networks.actions import DiscreteActions
 from matinee.networks.agent import Networks
@@ -68,6 +69,8 @@ class Policy:
 
     def sample(self, obs: Any, seed: int | np.random.Generator | None = None, *, mask: Any = None) -> Any:
         """An action drawn as in training."""
+        if not isinstance(seed, np.random.Generator | None):
+            seed = SEED.check("seed", seed)
         return self._act(obs, np.random.default_rng(seed), mask)
 
     def step(self, obs: Any, memory: Any = None, *, mask: Any = None) -> tuple[Any, Any]:
@@ -88,6 +91,8 @@ class Policy:
         parts, batch_shape = self.spaces.observations.read(obs)
         if not all(np.isfinite(part).all() for part in parts):
             raise UsageError(f"The observation is not finite: {obs!r}.")
+        if stray := self.spaces.observations.stray_category(parts):
+            raise UsageError(f"The observation {stray[1]} is outside {self.observation_space}.")
         return parts, batch_shape
 
     def _act(self, obs: Any, rng: np.random.Generator | None, mask: Any) -> Any:
