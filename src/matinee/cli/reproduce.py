@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matinee.cli.cache import use_compilation_cache
 from matinee.cli.flags import Parser, checked, dispatch, given_settings, read_grid
-from matinee.config.catalog import ALGORITHMS, LAMBDA_STUDY, REACHER_ATTEMPTS
+from matinee.config.catalog import ALGORITHMS, LAMBDA_STUDY, REACHER_ATTEMPTS, UNAIDED
 from matinee.config.on_policy import A2C
 from matinee.config.settings import COUNT, settings_of
 
@@ -74,7 +74,7 @@ def reacher(words: list[str]) -> None:
     parser.add_argument(
         "--episodes",
         type=checked("episodes", COUNT),
-        help="Default: 200 for attempts, and a preset's own budget.",
+        help="Default: 250 for attempts, and a preset's own budget.",
     )
     parser.add_argument(
         "--hidden",
@@ -83,6 +83,11 @@ def reacher(words: list[str]) -> None:
         default=argparse.SUPPRESS,
         metavar="WxW",
         help="The attempts' layers. Default: 400x300.",
+    )
+    parser.add_argument(
+        "--unaided",
+        action="store_true",
+        help="Run the attempts without normalisers or the saturation penalty.",
     )
     arguments = parser.read(words)
     default_attempts = [] if arguments.algorithms else [4]
@@ -94,7 +99,8 @@ def reacher(words: list[str]) -> None:
     use_compilation_cache()
     from matinee.studies import reacher_study
 
-    configs = reacher_study.choose(numbers, algorithms, arguments.episodes, **given_settings(arguments, A2C))
+    changes = given_settings(arguments, A2C) | (UNAIDED if arguments.unaided else {})
+    configs = reacher_study.choose(numbers, algorithms, arguments.episodes, **changes)
     path = _plot_path(arguments.out, "reacher.png")
     if {1, 3} & set(numbers):
         print(
