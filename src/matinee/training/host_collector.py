@@ -31,7 +31,7 @@ from matinee.training.program import Program, TrainingState, initial_state, upda
 
 Packed = list[Any]
 SHORT_ROLLOUT = 32  # steps; below this, the cost of calling an update matters
-LARGEST_JOINED = 2**12  # entries; a larger array costs more to copy than to pass
+LARGEST_JOINED = 2**14  # entries; a larger array costs more to copy than to pass
 
 
 class Acting(NamedTuple):
@@ -120,7 +120,10 @@ class HostCollector(Collector):
 
     @property
     def state(self) -> TrainingState:
-        state: TrainingState = self._layout.unpack([np.array(self._state[0]), *self._state[1:]])
+        joined = len(self._layout.dtypes)  # sliced in NumPy, which compiles nothing
+        state: TrainingState = self._layout.unpack(
+            [*map(np.array, self._state[:joined]), *self._state[joined:]]
+        )
         return state
 
     def _collect(self) -> Rollout:

@@ -18,33 +18,38 @@ from jax import Array
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """How a pytree lies in a list: its small float32 leaves joined in the first entry, and then the rest."""
+    """A pytree as a list: its small leaves joined in one array for each dtype, and then the rest."""
 
     tree: Any
-    joined: tuple[tuple[int, ...] | None, ...]  # each leaf's shape, or None if it stays apart
+    dtypes: tuple[Any, ...]
+    joined: tuple[tuple[Any, tuple[int, ...]] | None, ...]  # each leaf's dtype and shape, if it is joined
 
     @classmethod
     def of(cls, tree: Any, largest_joined: int) -> Self:
         leaves, structure = jax.tree.flatten(tree)
-        small = (leaf.dtype == jnp.float32 and leaf.size <= largest_joined for leaf in leaves)
-        return cls(
-            structure, tuple(leaf.shape if join else None for leaf, join in zip(leaves, small, strict=True))
+        joined = tuple(
+            (leaf.dtype, leaf.shape)
+            if leaf.size <= largest_joined and isinstance(leaf.dtype, np.dtype)
+            else None
+            for leaf in leaves  # a random key's dtype is not NumPy's, and it stays apart
         )
+        return cls(structure, tuple(dict.fromkeys(entry[0] for entry in joined if entry)), joined)
 
     def pack(self, tree: Any) -> list[Array]:
         pairs = list(zip(self.tree.flatten_up_to(tree), self.joined, strict=True))
-        small = [leaf.ravel() for leaf, shape in pairs if shape is not None]
-        return [
-            jnp.concatenate([jnp.zeros(0, jnp.float32), *small]),
-            *(leaf for leaf, shape in pairs if shape is None),
-        ]
+        groups = (
+            [leaf.ravel() for leaf, entry in pairs if entry and entry[0] == dtype] for dtype in self.dtypes
+        )
+        return [*map(jnp.concatenate, groups), *(leaf for leaf, entry in pairs if not entry)]
 
     def unpack(self, packed: Sequence[Array | np.ndarray]) -> Any:
-        joined, apart, start = packed[0], iter(packed[1:]), 0
+        apart, used = iter(packed[len(self.dtypes) :]), dict.fromkeys(self.dtypes, 0)
         leaves = []
-        for shape in self.joined:
-            if shape is None:
+        for entry in self.joined:
+            if entry is None:
                 leaves.append(next(apart))
-            else:
-                leaves.append(joined[start : (start := start + math.prod(shape))].reshape(shape))
+                continue
+            dtype, shape = entry
+            start, used[dtype] = used[dtype], used[dtype] + math.prod(shape)
+            leaves.append(packed[self.dtypes.index(dtype)][start : used[dtype]].reshape(shape))
         return self.tree.unflatten(leaves)
