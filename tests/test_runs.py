@@ -76,13 +76,12 @@ def test_a_name_with_dollars_stays_text_in_the_plot():
 
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
-def test_each_run_of_a_sweep_is_the_single_run_and_floats_compile_once(backend, compilations):
+def test_each_run_of_a_sweep_is_the_single_run(backend):
     config = mt.A2C(hidden=(48, 48), num_envs=32, rollout_steps=32)  # sums long enough for XLA to split
     options = {"steps": 5000, "backend": backend}
     study = mt.sweep(
         config, "CartPole-v1", grid={"lam": [0, 1], "lr": [0.01]}, seeds=[4, 2], out="s", **options
     )
-    assert len(compilations) <= 3
     assert [(run.config.lam, run.seed) for run in study.runs] == [(0, 4), (0, 2), (1, 4), (1, 2)]
     for run in study.runs:
         single = mt.train(run.config, "CartPole-v1", seed=run.seed, **options)
@@ -256,3 +255,24 @@ def test_training_works_in_a_program_that_uses_float64():
     code += "    r = mt.train(c(hidden=(4,)), 'Pendulum-v1', steps=1100, backend=b)\n"
     code += "  mt.evaluate(r.policy, 'Pendulum-v1', 1)"
     subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"JAX_ENABLE_X64": "1"})
+
+
+SWEEP = """
+import jax, matinee as mt
+events = []
+jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
+study = mt.sweep(mt.A2C(hidden=()), "CartPole-v1", grid={"lam": [0, 0.5, 1]}, seeds=2, steps=50_000)
+print(sum(event.endswith("backend_compile_duration") for event in events))
+print([run.episodes.returns.mean() for run in study.runs])
+"""
+
+
+def test_a_sweep_compiles_once_and_gives_the_same_from_a_cache_on_disk(tmp_path):
+    plain = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+    cached = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    without, cold, warm = (
+        subprocess.check_output([sys.executable, "-c", SWEEP], env=plain | extra, text=True).splitlines()
+        for extra in ({}, cached, cached)
+    )
+    assert without[0] == "2"  # starting, and the chunk
+    assert without[1] == cold[1] == warm[1]

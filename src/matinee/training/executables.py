@@ -5,6 +5,7 @@ XLA would split some sums differently, and the runs would drift apart. JAX compi
 so the machine code is copied across instead.
 """
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable
@@ -16,9 +17,15 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 _compiling = threading.Lock()
 
 
+@dataclasses.dataclass
+class _Compiled:
+    by_device: dict[Any, Callable[..., Any]] = dataclasses.field(default_factory=dict)
+    original: Any = None  # one that can be copied
+
+
 @functools.lru_cache(maxsize=128)
-def _by_device(signature: object) -> dict[Any, Any]:
-    return {}
+def _compiled(signature: object) -> _Compiled:
+    return _Compiled()
 
 
 def executable(
@@ -27,14 +34,16 @@ def executable(
     """A jitted function, compiled for `device` with its `static` first arguments, to call with the others."""
     leaves, tree = jax.tree.flatten(arguments)
     with _compiling:
-        known = _by_device((function, static, tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves)))
-        if device not in known:
-            original = next(iter(known.values()), None)
-            # Code that calls back into Python, as `jax.debug.print` does, cannot be copied.
-            if original is None or "callback" in original.as_text():
-                known[device] = function.lower(*static, *arguments).compile()
-            else:
-                code, inputs, outputs = serialize(original)
-                known[device] = deserialize_and_load(code, inputs, outputs, device.client, [device])
-        compiled: Callable[..., Any] = known[device]
-        return compiled
+        known = _compiled((function, static, tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves)))
+        if device in known.by_device:
+            return known.by_device[device]
+        # Code that calls back into Python, as `jax.debug.print` does, cannot be copied.
+        if known.original is not None and "callback" not in known.original.as_text():
+            code, inputs, outputs = serialize(known.original)
+            known.by_device[device] = deserialize_and_load(code, inputs, outputs, device.client, [device])
+        else:
+            known.by_device[device] = function.lower(*static, *arguments).compile()
+            # Nor can code from JAX's cache on disk. With that cache on, it serves the other devices.
+            if not jax.config.values["jax_compilation_cache_dir"]:
+                known.original = known.by_device[device]
+        return known.by_device[device]
