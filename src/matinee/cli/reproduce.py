@@ -74,7 +74,7 @@ def reacher(words: list[str]) -> None:
     parser.add_argument(
         "--episodes",
         type=checked("episodes", COUNT),
-        help="Default: 250 for attempts, and a preset's own budget.",
+        help="Default: 300 for attempts, and a preset's own budget.",
     )
     parser.add_argument(
         "--hidden",
@@ -87,7 +87,7 @@ def reacher(words: list[str]) -> None:
     parser.add_argument(
         "--unaided",
         action="store_true",
-        help="Run the attempts without normalisers or the saturation penalty.",
+        help="Run the attempts on raw observations, with no saturation penalty.",
     )
     arguments = parser.read(words)
     default_attempts = [] if arguments.algorithms else [4]

@@ -57,9 +57,9 @@ LAMBDA_STUDY = A2C(
     normalize_rewards=False,
 )
 
-# The settings of Udacity's reference DDPG, and its four attempts at the Reacher. Matinee's aids, which the
-# reference lacks, stay on unless `UNAIDED` is applied.
-UNAIDED = {"normalize_observations": False, "normalize_rewards": False, "saturation_coef": 0}
+# The settings of Udacity's reference DDPG, and its four attempts at the Reacher. Two aids that the
+# reference lacks stay on unless `UNAIDED` is applied.
+UNAIDED = {"normalize_observations": False, "saturation_coef": 0}
 _REFERENCE_DDPG = DDPG(
     num_envs=20,
     rollout_steps=1,
@@ -80,6 +80,7 @@ _REFERENCE_DDPG = DDPG(
     noise_scale=0.2,
     layer_norm=False,
     lr_decay=0,
+    normalize_rewards=False,
 )
 REACHER_ATTEMPTS = {
     1: _REFERENCE_DDPG,

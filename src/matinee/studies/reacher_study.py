@@ -19,7 +19,7 @@ from matinee.training.episodes import Episodes
 
 ENV = "matinee/Reacher-v0"
 GOAL, WINDOW = 30, 100
-ATTEMPT_EPISODES = 250
+ATTEMPT_EPISODES = 300
 
 
 def scores(episodes: Episodes) -> np.ndarray:
