@@ -20,7 +20,7 @@ CONFIGS = {
     "tnpg": mt.TNPG(**ON_POLICY, rollout_steps=16, steps=16_000, max_kl=0.03),
     "ddpg": mt.DDPG(**OFF_POLICY),
     "d4pg": mt.D4PG(**OFF_POLICY),
-    "td3": mt.TD3(**OFF_POLICY),
+    "td3": mt.TD3(**OFF_POLICY, replay_ratio=1),  # twice the updates, as its actor takes every second one
     # SAC's values include entropy, which a tiny temperature keeps out of the answers.
     "sac": mt.SAC(**OFF_POLICY, initial_temperature=1e-5),
 }
