@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from probes import COLLECTORS, LINE, TWO, CompiledCounter, Counter, Recording, record, same_weights, vector
 
@@ -15,6 +17,7 @@ from matinee.algorithms.learner import Context, Rollout
 from matinee.networks.normalizers import Normalizers
 from matinee.networks.spaces import Spaces
 from matinee.training import loop
+from matinee.training.episodes import Episodes, EpisodeTracker
 
 COUNTERS = {
     "compiled": CompiledCounter,
@@ -188,3 +191,20 @@ def test_a_misbehaving_environment_is_named_and_the_run_is_kept(result, cause, t
 def test_divergence_stops_the_run(backend):
     with pytest.raises(mt.RunError, match="diverged"):
         mt.train(mt.A2C(lr=1000), "Pendulum-v1", steps=5000, backend=backend)
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(1, 19))
+def test_the_episode_log_matches_a_plain_loop_wherever_it_is_cut(seed, cut):
+    rng = np.random.default_rng(seed)
+    valid = rng.random((20, 3)) < 0.8
+    reward, done = rng.normal(size=(20, 3)) * valid, (rng.random((20, 3)) < 0.3) & valid
+    expected, totals = [], np.zeros((3, 2))
+    for row, env in np.ndindex(20, 3):
+        totals[env] += reward[row, env], valid[row, env]
+        if done[row, env]:
+            expected.append((valid[: row + 1].sum(), *totals[env], env))
+            totals[env] = 0
+    tracker = EpisodeTracker(3)
+    first = tracker.add(0, reward[:cut], done[:cut], valid[:cut])
+    second = tracker.add(valid[:cut].sum(), reward[cut:], done[cut:], valid[cut:])
+    assert list(zip(*vars(Episodes.join([first, second])).values(), strict=True)) == expected

@@ -31,7 +31,7 @@ def test_cartpole_is_solved_in_nine_of_ten_seeds(name, budget):
     [(name, env) for name in ALGORITHMS for env in (GOALS | BOX_GOALS if name in ON_POLICY else BOX_GOALS)],
 )
 def test_the_median_seed_reaches_the_goal(name, env):
-    assert np.median(returns(name, env, 3)) >= (GOALS | BOX_GOALS)[env]
+    assert np.median(returns(name, env, 5)) >= (GOALS | BOX_GOALS)[env]
 
 
 @pytest.mark.parametrize("name", ["ppo", "ddpg"])

@@ -30,22 +30,27 @@ class EpisodeTracker:
 
     def __init__(self, num_envs: int) -> None:
         self._returns = np.zeros(num_envs)
-        self._lengths = np.zeros(num_envs)
+        self._lengths = np.zeros(num_envs, np.int64)
 
     def add(self, steps: int, reward: np.ndarray, done: np.ndarray, valid: np.ndarray) -> Episodes:
         """The episodes that end in these rows of shape (T, N), which follow `steps` transitions."""
-        # Number the episodes, finished or not, environment by environment.
-        counts = done.sum(axis=0) + 1
-        first = np.cumsum(counts) - counts
-        episode = first + np.cumsum(done, axis=0) - done
-        labels = np.concatenate([first, episode.ravel()])
+        rows, num_envs = done.shape
+        row, env_index = np.divmod(np.flatnonzero(done), num_envs)
+        # Lay the environments end to end, each behind its carried total, and cut that line into episodes.
+        stride = rows + 1
+        after_end = env_index * stride + row + 2
+        starts = np.sort(np.concatenate([np.arange(num_envs) * stride, after_end]))
+        sizes = np.diff(starts, append=num_envs * stride)
+        episode = np.repeat(np.arange(len(starts)), sizes)
         # bincount adds in order, so a return is rounded alike wherever the chunks fall.
-        returns, lengths = (
-            np.bincount(labels, np.concatenate([carried, new.ravel()]), counts.sum())
-            for carried, new in ((self._returns, reward), (self._lengths, valid))
-        )
-        self._returns, self._lengths = returns[first + counts - 1], lengths[first + counts - 1]
-        row, env_index = np.nonzero(done)
-        ended = episode[row, env_index]
-        steps_by_row = steps + np.cumsum(valid.sum(axis=1))
-        return Episodes(steps_by_row[row], returns[ended], lengths[ended].astype(np.int64), env_index)
+        returns = np.bincount(episode, np.column_stack([self._returns, reward.T]).ravel(), len(starts))
+        # A length is the rows of its piece, less the invalid ones, with the carried length for the first.
+        invalid_row, invalid_env = np.divmod(np.flatnonzero(~valid), num_envs)
+        lengths = sizes - np.bincount(episode[invalid_env * stride + invalid_row + 1], minlength=len(starts))
+        first = episode[::stride]
+        lengths[first] += self._lengths - 1
+        running = np.append(first[1:], len(starts)) - 1
+        self._returns, self._lengths = returns[running], lengths[running]
+        ended = episode[after_end - 1]
+        step = steps + (row + 1) * num_envs - np.searchsorted(invalid_row, row, side="right")
+        return Episodes(step, returns[ended], lengths[ended], env_index)
