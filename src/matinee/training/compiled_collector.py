@@ -59,7 +59,11 @@ def collect(
         row = Rollout(obs, action, extras, reward, terminated, truncated, _parts(spaces, next_obs), valid)
         return compiled.restart(row.done, (fresh, learner.initial_carry()), (slots, carry)), row
 
-    (slots, carry), rollout = jax.lax.scan(step, (slots, state.carry), (noise, step_keys, fresh))
+    # With few environments the loop's own bookkeeping counts, and halving it is worth a longer compile.
+    unroll = 2 if shape[1] <= 4 and shape[0] >= 128 else 1
+    (slots, carry), rollout = jax.lax.scan(
+        step, (slots, state.carry), (noise, step_keys, fresh), unroll=unroll
+    )
     # Said again outside the loop, where the compiler can see that every mask is all true.
     return state._replace(carry=carry), slots, rollout._replace(valid=jnp.ones(shape, bool))
 
