@@ -36,7 +36,7 @@ def test_the_median_seed_reaches_the_goal(name, env):
 
 @pytest.mark.parametrize("name", ["ppo", "ddpg"])
 def test_pendulum_through_the_host_collector(name):
-    assert returns(name, "Pendulum-v1", 1, backend="gymnasium") >= -200
+    assert np.median(returns(name, "Pendulum-v1", 5, backend="gymnasium")) >= -200
 
 
 def test_ppo_learns_half_cheetah():

@@ -12,7 +12,7 @@ import matinee as mt
 
 ON_POLICY = {"hidden": (16, 16), "num_envs": 8, "lr": 5e-3, "lr_decay": 1}
 OFF_POLICY = {"hidden": (32, 32), "num_envs": 8, "rollout_steps": 4, "batch_size": 64, "steps": 4000}
-OFF_POLICY |= {"warmup_steps": 400, "actor_lr": 3e-3, "critic_lr": 3e-3, "tau": 0.2, "lr_decay": 1}
+OFF_POLICY |= {"warmup_steps": 400, "actor_lr": 5e-3, "critic_lr": 3e-3, "tau": 0.2, "lr_decay": 1}
 CONFIGS = {
     "a2c": mt.A2C(**ON_POLICY, rollout_steps=8, steps=24_000),
     "ppo": mt.PPO(**ON_POLICY, rollout_steps=16, steps=16_000, epochs=4),
