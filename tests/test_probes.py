@@ -12,7 +12,7 @@ import matinee as mt
 
 ON_POLICY = {"hidden": (16, 16), "num_envs": 8, "lr": 5e-3, "lr_decay": 1}
 OFF_POLICY = {"hidden": (32, 32), "num_envs": 8, "rollout_steps": 4, "batch_size": 64, "steps": 4000}
-OFF_POLICY |= {"warmup_steps": 400, "actor_lr": 5e-3, "critic_lr": 3e-3, "tau": 0.2, "lr_decay": 1}
+OFF_POLICY |= {"warmup_steps": 400, "actor_lr": 3e-3, "critic_lr": 3e-3, "tau": 0.2, "lr_decay": 1}
 CONFIGS = {
     "a2c": mt.A2C(**ON_POLICY, rollout_steps=8, steps=24_000),
     "ppo": mt.PPO(**ON_POLICY, rollout_steps=16, steps=16_000, epochs=4),
@@ -20,7 +20,8 @@ CONFIGS = {
     "tnpg": mt.TNPG(**ON_POLICY, rollout_steps=16, steps=16_000, max_kl=0.03),
     "ddpg": mt.DDPG(**OFF_POLICY),
     "d4pg": mt.D4PG(**OFF_POLICY),
-    "td3": mt.TD3(**OFF_POLICY, replay_ratio=1),  # twice the updates, as its actor takes every second one
+    # TD3's actor takes only every second update.
+    "td3": mt.TD3(**OFF_POLICY).replace(replay_ratio=1, actor_lr=5e-3),
     # SAC's values include entropy, which a tiny temperature keeps out of the answers.
     "sac": mt.SAC(**OFF_POLICY, initial_temperature=1e-5),
 }
