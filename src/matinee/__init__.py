@@ -1,11 +1,11 @@
 """Matinee: fast actor-critic reinforcement learning on JAX, for any Gymnasium environment."""
 
-import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from matinee import garbage
 from matinee.config.base import Config
 from matinee.config.off_policy import D4PG, DDPG, SAC, TD3
 from matinee.config.on_policy import A2C, PPO, TNPG, TRPO
@@ -65,21 +65,11 @@ gymnasium.register(
 )
 
 
-def _import(module: str) -> Any:
-    """Importing makes many objects and no garbage, so the collector's passes would only slow it."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return importlib.import_module(f"matinee.{module}")
-    finally:
-        if collecting:
-            gc.enable()
-
-
 def __getattr__(name: str) -> Any:
     for module, names in _LAZY.items():
         if name in names:
-            globals()[name] = getattr(_import(module), name)
+            with garbage.paused():
+                globals()[name] = getattr(importlib.import_module(f"matinee.{module}"), name)
             return globals()[name]
     raise AttributeError(f"module 'matinee' has no attribute {name!r}")
 

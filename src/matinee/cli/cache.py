@@ -2,13 +2,16 @@
 
 import os
 
+from matinee import garbage
+
 MAX_BYTES = 2**29
 
 
 def use_compilation_cache() -> None:
     """Cache in the user's own cache folder, unless they have chosen another for JAX."""
-    import jax
-    import platformdirs
+    with garbage.paused():
+        import jax
+        import platformdirs
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU, used or not
     if jax.config.values["jax_compilation_cache_dir"] is None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from matinee import garbage
 from matinee.runs.run import Run
 
 MAX_DOTS = 3000
@@ -12,7 +13,8 @@ MAX_DOTS = 3000
 
 def new_figure(panels: int = 1, width: float = 6.0, columns: int = 2) -> tuple[Any, list[Any]]:
     """A grid of panels that belongs to no window, and leaves pyplot's state alone."""
-    from matplotlib.figure import Figure
+    with garbage.paused():
+        from matplotlib.figure import Figure
 
     columns = min(columns, panels)
     rows = -(-panels // columns)

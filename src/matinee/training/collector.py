@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from matinee.algorithms.learner import Metrics
 from matinee.config.base import Config
 from matinee.training.plan import Plan
 from matinee.training.policy import Policy
@@ -16,6 +17,8 @@ from matinee.training.trees import Arrays
 
 CHUNK_ROWS = 2**18  # transitions that one chunk's log can hold, unless a single rollout is larger
 CHUNK_ROLLOUTS = 2**11
+
+Rows = dict[tuple[str, ...], Any]
 
 
 class Trace(NamedTuple):
@@ -40,6 +43,17 @@ def write_row(log: Any, row: Array, entry: Any) -> Any:
     return jax.tree.map(
         lambda rows, leaf: jax.lax.dynamic_update_index_in_dim(rows, leaf, row, 0), log, entry
     )
+
+
+def as_row(metrics: Metrics) -> Rows:
+    """One array under all the names, which is cheaper to compile, log and fetch than one for each."""
+    return {tuple(metrics): jnp.stack([*metrics.values()])}
+
+
+def by_name(rows: Rows) -> dict[str, np.ndarray]:
+    """The columns of K such rows."""
+    ((names, table),) = rows.items()
+    return dict(zip(names, table.T, strict=True))
 
 
 def progress(config: Config, steps: int | np.ndarray) -> np.ndarray:

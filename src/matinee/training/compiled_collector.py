@@ -18,7 +18,7 @@ from matinee.networks.agent import Networks
 from matinee.spaces import Parts, Spaces
 from matinee.spaces.observations import wrong_shape
 from matinee.training import faults
-from matinee.training.collector import Collector, Trace, empty_log, progress, write_row
+from matinee.training.collector import Collector, Trace, as_row, by_name, empty_log, progress, write_row
 from matinee.training.executables import executable
 from matinee.training.plan import Plan
 from matinee.training.policy import Policy
@@ -109,7 +109,8 @@ def _chunk(
         keys = jax.random.split(state.key, 5)
         state, slots, rollout = collect(learner, env, state._replace(key=keys[0]), slots, keys[1:4])
         state, metrics = update(learner, state, rollout, keys[4], progress)
-        return state, slots, (rollout.reward, rollout.done, metrics, faults.find(learner.spaces, rollout))
+        entry = rollout.reward, rollout.done, as_row(metrics), faults.find(learner.spaces, rollout)
+        return state, slots, entry
 
     def logged(index: Array, carried: tuple[TrainingState, Slots, Any]) -> tuple[TrainingState, Slots, Any]:
         state, slots, log = carried
@@ -174,7 +175,7 @@ class CompiledCollector(Collector):
         for log, policy in zip(self._unstack(logs), self.policies(), strict=True):
             reward, done, metrics, found = jax.tree.map(lambda column: np.asarray(column)[:rollouts], log)
             fault = faults.explain(found, policy.spaces, self.config.rollout_shape, steps)
-            traces.append(Trace(reward, done, valid, metrics, policy, fault=fault))
+            traces.append(Trace(reward, done, valid, by_name(metrics), policy, fault=fault))
         return traces
 
     def policies(self) -> list[Policy]:

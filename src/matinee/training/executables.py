@@ -15,7 +15,7 @@ from typing import Any
 import jax
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
-from matinee import devices
+from matinee import devices, garbage
 
 
 @dataclasses.dataclass
@@ -56,7 +56,8 @@ def executable(
             code, inputs, outputs = serialize(known.original)
             known.by_device[device] = deserialize_and_load(code, inputs, outputs, device.client, [device])
         else:
-            known.by_device[device] = known.jitted.lower(*arguments).compile()
+            with garbage.paused():
+                known.by_device[device] = known.jitted.lower(*arguments).compile()
             # Nor can code from JAX's cache on disk. With that cache on, it serves the other devices.
             if ours and not jax.config.values["jax_compilation_cache_dir"]:
                 known.original = known.by_device[device]

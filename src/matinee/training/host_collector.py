@@ -23,7 +23,7 @@ from matinee.config.base import Config
 from matinee.envs.batch import Batch
 from matinee.networks.agent import Networks
 from matinee.processes import stay_awake
-from matinee.training.collector import Collector, Trace, empty_log, progress
+from matinee.training.collector import Collector, Rows, Trace, as_row, by_name, empty_log, progress
 from matinee.training.packing import Layout
 from matinee.training.plan import Plan
 from matinee.training.policy import Policy
@@ -82,12 +82,12 @@ def acting_cpu(plan: Plan) -> Any:
 def _compile(program: Program, state_layout: Layout, acting_layout: Layout) -> Callable[..., Any]:
     def learn(
         numbers: Array, packed: Packed, rollout: Rollout, progress: Array
-    ) -> tuple[Packed, Packed, dict[tuple[str, ...], Array]]:
+    ) -> tuple[Packed, Packed, Rows]:
         learner, state = program.learner(numbers), state_layout.unpack(packed)
         key, noise_key, learn_key = jax.random.split(state.key, 3)
         state, metrics = update(learner, state._replace(key=key), rollout, learn_key, progress)
-        row = {tuple(metrics): jnp.stack([*metrics.values()])}  # one array, under all the names
-        return state_layout.pack(state), acting_layout.pack(Acting.of(learner, state, noise_key)), row
+        acting = acting_layout.pack(Acting.of(learner, state, noise_key))
+        return state_layout.pack(state), acting, as_row(metrics)
 
     return devices.jit(learn, donate_argnums=1)
 
@@ -150,14 +150,13 @@ class HostLearning(Collector):
             )
             self._actings.append(acting)
             steps += int(np.count_nonzero(rollout.valid))
-            ((names, row),) = metrics.items()
-            rows.append(row)
+            rows.append(metrics)
             infos += new_infos
             log.append((rollout.reward, rollout.done, rollout.valid))
         if not log:
             return []
         reward, done, valid = stack(log)
-        metrics = dict(zip(names, np.array(list(map(np.asarray, rows))).T, strict=True))
+        metrics = by_name(stack([jax.tree.map(np.asarray, row) for row in rows]))
         info = np.concatenate(infos)[: np.count_nonzero(done)] if infos else None
         return [Trace(reward, done, valid, metrics, self.policies()[0], info)]
 
