@@ -31,7 +31,7 @@ def rate_row(name, sides):
 
 def race_row(env, entrants):
     best, ratio = races.outcome(entrants)
-    label = f"{env.split('-')[0]} {races.RACES[env].score:,}, {races.median(entrants[0]):.1f} s"
+    label = f"{env} to {races.RACES[env].score:,}: {races.median(entrants[0]):.1f} s"
     if best is None:
         return label, ratio, None, f"over {ratio}× both"
     return label, ratio, best["library"], f"{ratio:.1f}× {NAMES[best['library']]}"

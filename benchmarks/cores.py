@@ -2,11 +2,11 @@
 
 import statistics
 import tempfile
-import time
 from unittest import mock
 
-import gymnasium as gym
+from clock import seconds
 from rates import WORKLOADS
+from slow_env import Slow
 from startup import command
 from tables import SEEDS, spread, table, verdict
 
@@ -14,25 +14,6 @@ import matinee as mt
 from matinee.runs.folder import RunFolder
 
 A = mt.A2C(**WORKLOADS["A"].settings)
-
-
-class Slow(gym.Wrapper):
-    """CartPole, after a millisecond of computing."""
-
-    def __init__(self):
-        super().__init__(gym.make("CartPole-v1"))
-
-    def step(self, action):
-        until = time.thread_time() + 0.001
-        while time.thread_time() < until:
-            pass
-        return super().step(action)
-
-
-def seconds(call, *arguments, **keywords):
-    started = time.perf_counter()
-    call(*arguments, **keywords)
-    return time.perf_counter() - started
 
 
 def gain(title, turn, target):

@@ -8,7 +8,6 @@ import numpy as np
 
 EPISODES = 20
 FIRST_EPISODES = 2  # if these are far below the score, the others are not worth playing
-GROWTH = 1.08  # the policy is judged each time the clock has grown this much
 
 
 def play(envs, act, seed=1000):
@@ -32,8 +31,9 @@ def mean_return(env, act):
 class Judge:
     """Call it often while training, and stop when it returns True. The clock stands still meanwhile."""
 
-    def __init__(self, env, score, hopeless, launched, limit):
+    def __init__(self, env, score, hopeless, growth, launched, limit):
         self.env, self.score, self.hopeless, self.limit = env, score, hopeless, limit
+        self.growth = growth  # the policy is judged each time the clock has grown by this factor
         self.launched = launched  # the `time.time()` at which the process was
         self.envs, self.due = [], 0
         self.result = {"seconds": math.inf}
@@ -49,6 +49,6 @@ class Judge:
             returns = np.append(returns, play(self.envs[FIRST_EPISODES:], act, 1000 + FIRST_EPISODES))
         reached = returns.mean() >= self.score
         self.result = {"seconds": seconds if reached else math.inf, "steps": steps, "return": returns.mean()}
-        self.due = min(GROWTH * seconds, self.limit)
+        self.due = min(self.growth * seconds, self.limit)
         self.launched += time.time() - paused
         return reached or seconds >= self.limit

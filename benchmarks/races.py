@@ -20,12 +20,13 @@ class Race(NamedTuple):
     ours: str
     entrants: str  # the likeliest first, as each is stopped once it is behind the best so far
     tuned: bool = True
+    growth: float = 1.08  # see judge.py; a short race needs a finer clock
 
 
 RACES = {
-    "CartPole-v1": Race(475, 300, "ppo", "sb3:ppo sb3:a2c sb3:trpo sbx:ppo"),
-    "Pendulum-v1": Race(-200, -400, "td3", "sbx:sac sbx:crossq sb3:sac sb3:ppo"),
-    "LunarLander-v3": Race(200, 120, "ppo", "sb3:trpo sbx:ppo sbx:dqn"),
+    "CartPole-v1": Race(475, 300, "a2c", "sb3:a2c sb3:ppo sb3:trpo sbx:ppo sbx:dqn", growth=1.02),
+    "Pendulum-v1": Race(-200, -400, "td3", "sb3:ppo sb3:a2c sb3:trpo sb3:sac sbx:sac sbx:crossq"),
+    "LunarLander-v3": Race(200, 120, "ppo", "sb3:trpo sb3:a2c sb3:ppo sbx:ppo sbx:dqn"),
     "HalfCheetah-v5": Race(4000, 3000, "sac", "sb3:trpo sbx:sac"),
     "Hopper-v5": Race(2500, 1800, "sac", "sb3:trpo sbx:ppo"),
     "InvertedDoublePendulum-v5": Race(9100, 7000, "sac", "sb3:trpo sbx:sac", tuned=False),
@@ -35,9 +36,9 @@ RACES = {
 
 def run_entrant(env, library, algorithm, limit):
     """A result for each seed, or only until most have failed, which settles the median."""
-    job = RACES[env]._asdict() | {"env": env, "algorithm": algorithm}
+    job = RACES[env]._asdict() | {"env": env, "algorithm": algorithm, "off_policy": algorithm in OFF_POLICY}
     if library != "matinee":
-        job |= {"zoo": zoo_settings(algorithm, env), "threads": 2 if algorithm in OFF_POLICY else 1}
+        job |= {"zoo": zoo_settings(algorithm, env), "threads": 2 if job["off_policy"] else 1}
     results = []
     with tempfile.TemporaryDirectory() as cache:
         if library != "sb3":  # fill the cache

@@ -36,6 +36,6 @@ def time_rate(first_steps, train, inspect, least_seconds=2):
 
 def time_race(train):
     """`train(judge)` trains until the judge stops it."""
-    judge = Judge(JOB["env"], JOB["score"], JOB["hopeless"], JOB["launched"], JOB["limit"])
+    judge = Judge(*(JOB[name] for name in ("env", "score", "hopeless", "growth", "launched", "limit")))
     train(judge)
     print(json.dumps(judge.result))

@@ -75,9 +75,8 @@ def race(judge):
         settings["policy_kwargs"] = eval(settings["policy_kwargs"], {"nn": nn})
     steps = int(settings.pop("n_timesteps"))
     if JOB.get("first_updates"):
-        off_policy = "n_steps" not in settings
-        steps = 600 if off_policy else 2 * settings["n_steps"] * env.num_envs
-        settings |= {"learning_starts": 0} if off_policy else {}
+        steps = 600 if JOB["off_policy"] else 2 * settings["n_steps"] * env.num_envs
+        settings |= {"learning_starts": 0} if JOB["off_policy"] else {}
     model = Algorithm(env=env, seed=JOB["seed"], device="cpu", **settings)
 
     def act(obs):

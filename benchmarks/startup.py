@@ -5,17 +5,34 @@ import sys
 import tempfile
 import time
 
+import gymnasium as gym
+from clock import seconds
 from peers import HERE, output
 from tables import SEEDS, spread, table, verdict
 
+import matinee as mt
+from matinee.algorithms.replay import row_bytes
+from matinee.spaces import Spaces
+
 MEGABYTES = 500  # the limit, besides the replay buffer
 A = "train a2c CartPole-v1 --num-envs 8 --rollout-steps 16"
-REACHER = "train ddpg matinee/Reacher-v0"
-REACHER_REPLAY = 60_000 * 286 / 1e6  # rows times bytes
+REACHER = "matinee/Reacher-v0"
+
+
+def replay_megabytes(algorithm, name):
+    """Of the rows that the preset fills."""
+    config, env = mt.preset(algorithm, name), gym.make(name)
+    return (
+        min(config.steps, config.replay_size)
+        * row_bytes(Spaces(env.observation_space, env.action_space))
+        / 1e6
+    )
+
+
 TIMED = {  # with the limits in seconds, cold and warm, and the megabytes of replay
     f"{A} --steps 200k": (7.35, 3.9, 0),
     "reproduce lambda": (None, None, 0),
-    REACHER: (None, None, REACHER_REPLAY),
+    f"train ddpg {REACHER}": (None, None, replay_megabytes("ddpg", REACHER)),
 }
 LONGER = [  # the second of each pair is ten times the first
     (f"{A} --steps {{}}", "2M", "20M"),
@@ -24,15 +41,10 @@ LONGER = [  # the second of each pair is ten times the first
 ]
 
 
-def timed(arguments, cache=""):
-    started = time.perf_counter()
-    printed = output([sys.executable, *arguments], cache)
-    return time.perf_counter() - started, printed
-
-
 def command(words, cache=""):
-    seconds, printed = timed([HERE / "memory.py", *words.split()], cache)
-    return {"seconds": seconds, "megabytes": float(printed.splitlines()[-1])}
+    started = time.perf_counter()
+    printed = output([sys.executable, HERE / "memory.py", *words.split()], cache)
+    return {"seconds": time.perf_counter() - started, "megabytes": float(printed.splitlines()[-1])}
 
 
 def cold_and_warm(words):
@@ -41,7 +53,8 @@ def cold_and_warm(words):
 
 
 def measure():
-    helps = [command("--help")["seconds"] / timed(["-c", "import gymnasium"])[0] for _ in SEEDS]
+    bare = [sys.executable, "-c", "import gymnasium"]
+    helps = [command("--help")["seconds"] / seconds(output, bare) for _ in SEEDS]
     starts = {words: [cold_and_warm(words) for _ in SEEDS] for words in TIMED}
     with tempfile.TemporaryDirectory() as cache:
         longer = [
@@ -56,9 +69,9 @@ def describe(data):
     for words, (*limits, replay) in TIMED.items():
         cells, allowed = [], MEGABYTES + 1.2 * replay
         for turns, limit in zip(zip(*data["starts"][words], strict=True), limits, strict=True):
-            seconds, peak = [turn["seconds"] for turn in turns], max(turn["megabytes"] for turn in turns)
-            target = f"; {verdict(f'limit {limit}', statistics.median(seconds) <= limit)}" if limit else ""
-            cells += [spread(seconds, ".1f") + target]
+            times, peak = [turn["seconds"] for turn in turns], max(turn["megabytes"] for turn in turns)
+            target = f"; {verdict(f'limit {limit}', statistics.median(times) <= limit)}" if limit else ""
+            cells += [spread(times, ".1f") + target]
             cells += [f"{peak:,.0f}; {verdict(f'limit {allowed:.0f}', peak <= allowed)}"]
         starts.append([f"`matinee {words}`", *cells])
     longer = [

@@ -3,12 +3,12 @@
 import itertools
 import os
 import tempfile
-import timeit
 from pathlib import Path
 
 import gymnasium as gym
 import jax
 import numpy as np
+from clock import least_seconds
 from tables import table
 
 import matinee as mt
@@ -20,10 +20,6 @@ from matinee.runs.checkpoint import Checkpoint
 
 ENV = "Pendulum-v1"
 COLUMNS = list(itertools.product(("compiled", "gymnasium"), (1, 16, 1024)))
-
-
-def least_seconds(call, number=1):
-    return min(timeit.repeat(call, number=number, repeat=3)) / number
 
 
 def multiplications(run):

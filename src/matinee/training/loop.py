@@ -63,7 +63,7 @@ class Pacer:
         started = time.perf_counter()
         traces = collector.advance(steps, rollouts)
         pace = (time.perf_counter() - started) / rollouts
-        self._rollouts = int(np.clip(self._seconds / pace, 1, 8 * self._rollouts))
+        self._rollouts = int(np.clip(self._seconds / pace, 1, 4 * self._rollouts))
         return traces
 
 
