@@ -1,21 +1,26 @@
-"""Keeping Python's garbage collector out of start-up, where its passes take a sixth of the time."""
+"""Keeping Python's garbage collector out of start-up, where its passes take a tenth of the time."""
 
 import contextlib
 import gc
+import sys
 from collections.abc import Iterator
+
+FROZEN_ANYWAY = 1000  # Python 3.12 freezes a few hundred objects. More are the program's, and must stay so.
 
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """For importing and tracing, which make many objects that last."""
+    """For importing and tracing, which make many objects and little garbage."""
     if not gc.isenabled():
         yield
         return
+    modules = len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # what the program has frozen must stay so
+        # Modules last, so they go straight to the oldest generation. Always doing so would hoard garbage.
+        if len(sys.modules) > modules and gc.get_freeze_count() < FROZEN_ANYWAY:
             gc.freeze()
-            gc.unfreeze()  # into the oldest generation, without the passes that would take them there
+            gc.unfreeze()
         gc.enable()

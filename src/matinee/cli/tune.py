@@ -62,13 +62,14 @@ def tune(words: list[str]) -> None:
     with request.resumable("tune") as out:
         from matinee.api import Preset
         from matinee.studies.tune import tune as run_search
+        from matinee.studies.tune_folder import WINNER
 
         tuning = run_search(Preset(algorithm, request.settings), env, out=out, verbose=True, **given)
     if arguments.json:
         print(json.dumps({"out": str(out)} | _summary(tuning)))
         return
     own = ["--network", arguments.network] if callable(tuning.config.network) else []
-    command = shlex.join(["matinee", "train", algorithm, env, "--config", str(tuning.file), *own])
+    command = shlex.join(["matinee", "train", algorithm, env, "--config", str(out / WINNER), *own])
     print(f"{tuning}\nTo train the winner, run: {command}")
 
 

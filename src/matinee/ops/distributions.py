@@ -120,6 +120,3 @@ class SquashedGaussian(NamedTuple):
 def log_tanh_slope(x: Array) -> Array:
     """log(1 − tanh²x), in a form that stays exact where tanh x rounds to ±1."""
     return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
-
-
-Distribution = Categorical | Gaussian | Product | SquashedGaussian
