@@ -80,7 +80,10 @@ def _matmul_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Ar
     barrier: Callable[[Array], Array] = jax.lax.optimization_barrier
     if grads.shape[1] <= NARROW:
         return grad @ weight.T, barrier(barrier(grads.T) @ rows).T
-    return grad @ weight.T, (barrier(rows.T) if rows.size <= SMALL else rows.T) @ grads
+    if rows.size <= SMALL:
+        return grad @ weight.T, barrier(rows.T) @ grads
+    # With no xᵀ of its own, which the natural gradient's loop would keep and then multiply slowly.
+    return grad @ weight.T, jnp.tensordot(rows, grads, (0, 0))
 
 
 def _matmul_forward(x: Array, weight: Array) -> tuple[Array, tuple[Array, Array]]:
