@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from probes import LINE, TWO, UNIT
 
 from matinee.networks.actor_critic import ActorCritic
-from matinee.networks.layers import Architecture, Linear, uniform
+from matinee.networks.layers import Architecture, Linear, relu, uniform
 from matinee.networks.normalizers import Normalizers
 from matinee.ops.distributions import Categorical, Gaussian, SquashedGaussian, log_tanh_slope
 from matinee.ops.income import Income
@@ -203,3 +203,15 @@ def test_the_line_search_takes_the_first_acceptable_step(longest, expected):
 def test_only_a_mean_that_would_drown_the_rewards_variation_counts_as_income(rewards, discounts, value):
     income = jax.jit(Income.empty().update)(jnp.float32(rewards), jnp.float32(discounts), jnp.ones(4, bool))
     assert_allclose(income.value, value, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3,), (1, 3), (4, 1), (16, 8), (2, 4, 3), (17, 3), (4, 9), (4, 0)])
+def test_a_layer_is_a_matrix_product_at_every_size(shape):
+    rng = np.random.default_rng(0)
+    layer, x = Linear(rng, shape[-1], 5, uniform(1)), rng.standard_normal(shape).astype(np.float32)
+    assert_allclose(jax.jit(Linear.__call__)(layer, x), x @ layer.weight, atol=1e-6)
+
+
+def test_relu_passes_nan_on_and_is_flat_up_to_zero():
+    assert_allclose(relu(jnp.array([-2.0, 0, 3, np.nan])), [0, 0, 3, np.nan])
+    assert_allclose(jax.vmap(jax.grad(relu))(jnp.array([-2.0, 0, 3])), [0, 0, 1])

@@ -4,7 +4,9 @@ Weights start as NumPy arrays, which takes milliseconds where compiling JAX's in
 """
 
 import dataclasses
+import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,10 +23,20 @@ Rng = np.random.Generator | None
 
 NARROW = 16  # outputs, as in a head
 SMALL = 256 * 64  # entries, as in a minibatch of the usual networks
+FEW_ROWS, FEW_INPUTS = 16, 8  # as when acting on small observations
+
+
+@jax.custom_jvp
+def relu(x: Array) -> Array:
+    """`jax.nn.relu`, in the forms of it and its gradient that XLA makes the quickest code for."""
+    return jnp.where(x < 0, 0, x)
+
+
+relu.defjvps(lambda tangent, y, _: tangent * jnp.where(y > 0, jnp.ones_like(y), 0))
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
-    "relu": jax.nn.relu,
+    "relu": relu,
     "elu": jax.nn.elu,
     "silu": jax.nn.silu,
 }
@@ -69,6 +81,10 @@ def uniform(limit: float | None = None) -> Initializer:
 @jax.custom_vjp
 def _matmul(x: Array, weight: Array) -> Array:
     """x @ weight, with the usual gradients computed in an order that suits XLA's fast CPU kernels."""
+    if 0 < len(weight) <= FEW_INPUTS and 1 < math.prod(x.shape[:-1]) <= FEW_ROWS:
+        # Written out, it joins the activation's kernel. Starting one of its own would cost more.
+        terms = (x[..., index, None] * row for index, row in enumerate(weight))
+        return functools.reduce(lambda total, term: term + total, terms)
     return jnp.dot(x, weight)
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from matinee.networks.layers import Linear, Rng, orthogonal
+from matinee.networks.layers import Linear, Rng, orthogonal, relu
 from matinee.spaces.observations import Observations
 
 PATCH_CHANNELS, CHANNELS = 16, 32
@@ -42,7 +42,7 @@ class Convolution(eqx.Module):
         blocks = in_blocks(x, self.stride)
         shares = self.linear(blocks.reshape(-1, blocks.shape[-1])).reshape(*blocks.shape[:-1], 4 * CHANNELS)
         a, b, c, d = jnp.split(shares, 4, axis=-1)
-        return jax.nn.relu(a[:, :-1, :-1] + b[:, :-1, 1:] + c[:, 1:, :-1] + d[:, 1:, 1:])
+        return relu(a[:, :-1, :-1] + b[:, :-1, 1:] + c[:, 1:, :-1] + d[:, 1:, 1:])
 
 
 class ConvNet(eqx.Module):
@@ -71,7 +71,7 @@ class ConvNet(eqx.Module):
 
     def __call__(self, pixels: Array) -> Array:
         rows, columns, values = self.patches
-        x = jax.nn.relu(self.first(pixels.reshape(-1, values))).reshape(-1, rows, columns, PATCH_CHANNELS)
+        x = relu(self.first(pixels.reshape(-1, values))).reshape(-1, rows, columns, PATCH_CHANNELS)
         for layer in self.layers:
             x = layer(x)
         code = self.code(x.reshape(*pixels.shape[:-1], self.code.weight.shape[0]))

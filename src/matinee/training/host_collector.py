@@ -33,6 +33,7 @@ from matinee.training.trees import Arrays, refilled, to_arrays
 
 SHORT_ROLLOUT = 32  # steps; below this, the cost of calling an update matters
 LARGEST_JOINED = 2**14  # entries; a larger array costs more to copy than to pass
+LARGEST_JOINED_TO_ACT = 2**10  # the same for an array that stays on its device through a long rollout
 
 Prepared = tuple[tuple[Layout, Layout], Packed, list[Packed], Cursor]
 
@@ -64,7 +65,8 @@ def _prepare(learner: Learner[Any, Any], state: TrainingState) -> Prepared:
     noise = jax.tree.map(lambda rows: rows[0], actings[0].noise)
     action, _, extras = jax.eval_shape(learner.act, actings[0].actor, state.carry, features, noise)
     cursor = Cursor(jnp.int32(0), state.carry, empty_log((action, extras), steps))
-    layouts = Layout.of(state, short * LARGEST_JOINED), Layout.of(actings[0], short * LARGEST_JOINED)
+    largest = LARGEST_JOINED if short else LARGEST_JOINED_TO_ACT
+    layouts = Layout.of(state, short * LARGEST_JOINED), Layout.of(actings[0], largest)
     return layouts, layouts[0].pack(state), [layouts[1].pack(acting) for acting in actings], cursor
 
 
