@@ -1,7 +1,7 @@
 """Time Matinee beside its peers, and write the tables of docs/speed.md and the README's chart.
 
-The first run installs the peers into benchmarks/.peers, apart from the project. It all takes about an hour,
-on Linux. Run nothing else meanwhile.
+The first run installs the peers into benchmarks/.peers, apart from the project. It all takes about 90
+minutes, on Linux. Run nothing else meanwhile.
 """
 
 import argparse
