@@ -38,7 +38,7 @@ def race_row(env, entrants):
 
 
 def draw(rate_data, race_data, path):
-    figure, (left, right) = plt.subplots(1, 2, figsize=(11, 3.1), layout="constrained")
+    figure, (left, right) = plt.subplots(1, 2, figsize=(12.5, 3.3), layout="constrained")
     bars(left, "Steps per second, equal settings", [rate_row(*each) for each in rate_data.items()])
     bars(right, "Time to a score, tuned settings", [race_row(*each) for each in race_data.items()])
     figure.savefig(path, dpi=110)
