@@ -84,7 +84,8 @@ def _matmul(x: Array, weight: Array) -> Array:
     if 0 < len(weight) <= FEW_INPUTS and 1 < math.prod(x.shape[:-1]) <= FEW_ROWS:
         # Written out, it joins the activation's kernel. Starting one of its own would cost more.
         terms = (x[..., index, None] * row for index, row in enumerate(weight))
-        return functools.reduce(lambda total, term: term + total, terms)
+        product: Array = functools.reduce(lambda total, term: term + total, terms)
+        return product
     return jnp.dot(x, weight)
 
 
