@@ -25,6 +25,7 @@ else:
         hidden_layer_sizes=settings["hidden"],
         batch_size=settings["batch_size"],
         num_epochs=settings["replay_ratio"],
+        buffer_size=settings["replay_size"],
         fill_buffer=settings["warmup_steps"],
         learning_rate=settings["actor_lr"],
         polyak=1 - settings["tau"],

@@ -12,6 +12,7 @@ THEIR_NAMES = {"batch_size": "batch_size", "gamma": "gamma"}
 if JOB["algorithm"] == "sac":
     THEIR_NAMES |= {"rollout_steps": "train_freq", "replay_ratio": "gradient_steps", "tau": "tau"}
     THEIR_NAMES |= {"warmup_steps": "learning_starts", "actor_lr": "learning_rate"}
+    THEIR_NAMES |= {"replay_size": "buffer_size"}
 else:
     THEIR_NAMES |= {"rollout_steps": "n_steps", "epochs": "n_epochs", "lr": "learning_rate"}
     THEIR_NAMES |= {"lam": "gae_lambda", "entropy_coef": "ent_coef", "max_grad_norm": "max_grad_norm"}
