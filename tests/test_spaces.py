@@ -10,10 +10,11 @@ from gymnasium.vector import AutoresetMode
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from probes import LINE, TWO, UNIT, Noise
+from probes import LINE, TWO, UNIT, Noise, collector_for
 from tasks import Catch, Cue
 
 import matinee as mt
+from matinee.envs.source import open_env
 from matinee.networks.choices import distribution, draw_noise
 from matinee.networks.layers import Linear, uniform
 from matinee.networks.normalizers import Normalizers
@@ -354,6 +355,16 @@ def test_ppo_needs_its_gru_to_remember_a_cue():
     plain, gru = (mt.train(mt.PPO(network=name), Cue, steps=60_000).policy for name in ("mlp", "gru"))
     assert mt.evaluate(plain, Cue).mean < 0.3
     assert mt.evaluate(gru, Cue).mean > 0.9
+
+
+@pytest.mark.optimized
+def test_a_rollout_of_pixels_becomes_floats_only_once():
+    config = mt.PPO(num_envs=8, rollout_steps=256, batch_size=32).resolve(None)
+    with open_env(Catch) as source:
+        host = collector_for(config, source)
+        rollout = host._collect(0).rollout
+        program = host._learn.lower(host._numbers, host._state, rollout, np.float32(0)).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 1.5 * 4 * rollout.obs[0].size
 
 
 @pytest.mark.slow

@@ -88,9 +88,11 @@ class OnPolicyLearner(Learner[ConfigT, OnPolicyState]):
             obs, memory = jax.tree.map(lambda array: array[step], (rollout.next_obs, next_memories))
             return networks(normalizers.features(obs), memory)[1]
 
-        features = normalizers.features(rollout.obs)
-        # A whole rollout of images at once would fill the memory with its layers' outputs.
-        piece = IMAGES_AT_ONCE if self.spaces.observations.images else None
+        # A whole rollout of images at once would fill the memory with copies and its layers' outputs.
+        if self.spaces.observations.images:
+            features, piece = jax.lax.map(normalizers.features, rollout.obs), IMAGES_AT_ONCE
+        else:
+            features, piece = normalizers.features(rollout.obs), None
         judged = _in_pieces(lambda *inputs: networks(*inputs)[1:], rows((features, memories)), piece)
         values, next_memories = jax.tree.map(lambda x: x.reshape(rollout.valid.shape + x.shape[1:]), judged)
         rewards = normalizers.for_critic(rollout.reward, rollout.discount(config))
