@@ -1,6 +1,5 @@
 """The presets reach their scores on Gymnasium's own environments, with seeds that tuning never used."""
 
-import numpy as np
 import pytest
 from plants import PLANTS, gap_closed
 
@@ -17,15 +16,21 @@ BOX_GOALS = {"Pendulum-v1": -200, "MountainCarContinuous-v0": 90}
 CARTPOLE_BUDGETS = {"a2c": 200_000, "ppo": 100_000}
 
 
-def returns(name, env, seeds, **options):
-    runs = [mt.train(name, env, seed=seed, **options) for seed in range(seeds)]
-    return np.array([mt.evaluate(run.policy, env, episodes=32).mean for run in runs])
+def assert_reached(name, env, goal, needed, seeds, **options):
+    """`needed` of the seeds reach the goal. Once they have, the others cannot matter, and are not trained."""
+    means = []
+    for seed in range(seeds):
+        policy = mt.train(name, env, seed=seed, **options).policy
+        means.append(mt.evaluate(policy, env, episodes=32).mean)
+        if sum(mean >= goal for mean in means) == needed:
+            return
+    pytest.fail(f"Fewer than {needed} of {means} reach {goal}.")
 
 
 @pytest.mark.parametrize(("name", "budget"), CARTPOLE_BUDGETS.items())
 def test_cartpole_is_solved_in_nine_of_ten_seeds(name, budget):
     assert mt.preset(name, "CartPole-v1").steps <= budget
-    assert (returns(name, "CartPole-v1", 10) >= 475).sum() >= 9
+    assert_reached(name, "CartPole-v1", 475, needed=9, seeds=10)
 
 
 @pytest.mark.parametrize(
@@ -38,12 +43,12 @@ def test_cartpole_is_solved_in_nine_of_ten_seeds(name, budget):
     ],
 )
 def test_the_median_seed_reaches_the_goal(name, env):
-    assert np.median(returns(name, env, 5)) >= (GOALS | BOX_GOALS)[env]
+    assert_reached(name, env, (GOALS | BOX_GOALS)[env], needed=3, seeds=5)
 
 
 @pytest.mark.parametrize("name", ["ppo", "ddpg"])
 def test_pendulum_through_the_host_collector(name):
-    assert np.median(returns(name, "Pendulum-v1", 5, backend="gymnasium")) >= -200
+    assert_reached(name, "Pendulum-v1", -200, needed=3, seeds=5, backend="gymnasium")
 
 
 def test_ppo_learns_half_cheetah():
@@ -61,7 +66,10 @@ def test_ddpg_solves_the_reacher_early_and_stays_there(ddpg_reacher):
 
 @pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "ddpg"])
 def test_the_reacher_is_solved(name):
-    assert solved_at(scores(mt.train(name, "matinee/Reacher-v0").episodes)) is not None
+    def solved(run):
+        return solved_at(scores(run.episodes)) is not None
+
+    assert solved(mt.train(name, "matinee/Reacher-v0", callback=solved))
 
 
 def test_the_lambda_study_shows_its_pattern():
