@@ -127,6 +127,15 @@ def offline():
         cluster.disconnect()
 
 
+def await_nodes(address, count):
+    """Ray lists a killed node as alive for a while, and an actor meant for it goes to any other."""
+    cluster.connect(address)
+    deadline = time.monotonic() + 90
+    while len(cluster.nodes()) != count:
+        assert time.monotonic() < deadline, cluster.nodes()
+        time.sleep(0.1)
+
+
 @contextlib.contextmanager
 def node(hidden, head=""):
     """A node with one core, to which the folder `hidden` looks empty. Gives its process and the address."""
@@ -410,7 +419,9 @@ class TestOnACluster:
             return any("was lost" in str(each.message) for each in recwarn)
 
         theirs, slow = [], {"surprise": lambda steps: time.sleep(0.002)}
+        await_nodes(address, 1)
         with node(project, address) as (second, _):
+            await_nodes(address, 2)
             run = mt.train(
                 D4PG,
                 counter_env(),
