@@ -19,6 +19,7 @@ import numpy as np
 import psutil
 import pytest
 from probes import same_weights
+from unity_builds import wait_until
 
 import matinee as mt
 from matinee import cluster
@@ -130,10 +131,7 @@ def offline():
 def await_nodes(address, count):
     """Ray lists a killed node as alive for a while, and an actor meant for it goes to any other."""
     cluster.connect(address)
-    deadline = time.monotonic() + 90
-    while len(cluster.nodes()) != count:
-        assert time.monotonic() < deadline, cluster.nodes()
-        time.sleep(0.1)
+    wait_until(lambda: len(cluster.nodes()) == count)
 
 
 @contextlib.contextmanager
