@@ -31,7 +31,7 @@ SMALL_SAC = SAC | {"hidden": (64, 64), "batch_size": 100}
 
 def ppo(num_envs, rollout_steps, batch_size, epochs, **more):
     shape = {"num_envs": num_envs, "rollout_steps": rollout_steps, "batch_size": batch_size, "epochs": epochs}
-    return ON_POLICY | shape | more
+    return ON_POLICY | shape | {"barrier_coef": None} | more
 
 
 # fmt: off

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,11 +12,11 @@ from matinee.config.options import Options
 from matinee.config.other_names import field_hint
 from matinee.config.settings import SEED, settings_of
 from matinee.envs.naming import pinned
-from matinee.envs.presets import preset
+from matinee.envs.presets import preset_for, preset_name, spec_of
 from matinee.envs.source import Backend, EnvLike, Source, open_env, read_kwargs
 from matinee.errors import UsageError
 from matinee.runs.description import Description
-from matinee.runs.driver import execute, open_job
+from matinee.runs.driver import check_job, execute, open_job
 from matinee.runs.files import BEST, POLICY, SEARCH, SWEEP, PathLike, as_path
 from matinee.runs.folder import read_run, refuse_occupied
 from matinee.runs.interrupts import deferred_interrupts
@@ -23,6 +24,7 @@ from matinee.runs.logs import Outcome
 from matinee.runs.policy_file import load_policy
 from matinee.runs.progress import progress
 from matinee.runs.run import Job, Run
+from matinee.training.introduction import introduction
 from matinee.training.policy import Policy
 
 Callback = Callable[[Run], object]
@@ -52,8 +54,9 @@ def train(
     """Train an algorithm, given as a config or by name, on an environment.
 
     A name means `preset(name, env)`. `steps` overrides the config's budget. Files are written only
-    to `out`, which must not hold a run already, and progress is shown only if `verbose`. `callback` sees
-    the run so far after each chunk, and stops it by returning True.
+    to `out`, which must not hold a run already. Only if `verbose` does it say what it made of the
+    environment, and show progress. `callback` sees the run so far after each chunk, and stops it by
+    returning True.
 
     The `options` are `device`, `workers`, `actors`, `address`, `log_info`, `eval_every`, `eval_episodes`,
     `stop_at`, `checkpoint_every` and `tensorboard`. `matinee.config.options.Options` explains them.
@@ -64,11 +67,15 @@ def train(
     env, backend = pinned(env), chosen.backend_for(backend)
     if folder:
         refuse_occupied(folder, SWEEP, SEARCH)
-    with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info) as source:
-        config = configure(algorithm, env, source).with_budget(steps).resolve(source.own_count)
+    with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info, (seed,)) as source:
+        config = configure(algorithm, env, source, steps)
         job = Job(
             config, env, env_kwargs, backend, seed, chosen, folder, eval_env=eval_env, callback=callback
         )
+        if verbose:
+            check_job(job, source)
+            settings = origin_of_settings(algorithm, env, source)
+            print(*introduction(config, settings, source), sep="\n", file=sys.stderr)
         return _carry_out(job, source, verbose)
 
 
@@ -151,15 +158,24 @@ def read_options(algorithm: object, given: Mapping[str, Any], *own: str) -> Opti
     return Options(**given)
 
 
-def configure(algorithm: str | Config | Preset, env: EnvLike, source: Source) -> Config:
-    """The config that an algorithm, or its name, means for an open environment."""
+def configure(algorithm: str | Config | Preset, env: EnvLike, source: Source, steps: int | None) -> Config:
+    """The resolved config that an algorithm, or its name, means for an open environment."""
     if isinstance(algorithm, Config):
-        return algorithm
+        return algorithm.with_budget(steps).resolve(source.count_for(algorithm.num_envs))
     name, overrides = algorithm if isinstance(algorithm, Preset) else (algorithm, {})
-    # A name or a function may make a vector environment, whose count is as fixed as that of a given one.
-    made = source.first if source.own_count and not isinstance(env, str) else env
-    count = overrides.get("num_envs") or source.own_count
-    return preset(name, made, **{**overrides, **({"num_envs": count} if count else {})})
+    count = source.count_for(overrides.get("num_envs"))
+    budget = {} if steps is None else {"steps": steps}
+    return preset_for(name, spec_of(env, source), count, {**overrides, **budget}).resolve(count)
+
+
+def origin_of_settings(algorithm: str | Config | Preset, env: EnvLike, source: Source) -> str:
+    """Such as "the preset for Hopper-v5"."""
+    if isinstance(algorithm, Config):
+        return "the settings given"
+    name, overrides = algorithm if isinstance(algorithm, Preset) else (algorithm, {})
+    tuned_for = preset_name(name, spec_of(env, source))
+    changes = " and your changes" if overrides.keys() - {"steps"} else ""
+    return (f"the preset for {tuned_for}" if tuned_for else "the defaults") + changes
 
 
 def _carry_out(job: Job, source: Source, verbose: bool) -> Run:

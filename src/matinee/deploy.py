@@ -59,7 +59,7 @@ def watch(
     if not callable(actor := _loaded(policy)):
         raise UsageError(f"watch needs a policy such as run.policy, not a {type(policy).__name__}.")
     returns: list[float] = []
-    with stage(env, env_kwargs, backend, path, fps) as envs, contextlib.suppress(Ended):
+    with stage(actor, env, env_kwargs, backend, path, fps) as envs, contextlib.suppress(Ended):
         for episode in range(episodes):
             result = play(envs, actor, envs.size, np.random.SeedSequence([seed, 3, episode]), max_steps)
             returns.append(result.mean)

@@ -25,11 +25,17 @@ WORTH_A_GPU = 10**7  # and from which a GPU does, though each of its kernels tak
 # allows a process, and XLA crashes when they run out.
 MOST_LOADED = 16
 CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+TRACING_SETTINGS = (  # of JAX's, those that change what a function computes
+    "jax_enable_x64",
+    "jax_default_matmul_precision",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+)
 SHARED_SETTINGS = (  # of JAX's, those that other processes take over
     "jax_compilation_cache_dir",
     "jax_compilation_cache_max_size",
     "jax_persistent_cache_min_compile_time_secs",
-    "jax_enable_x64",
+    *TRACING_SETTINGS,
 )
 
 CPU_OPTIONS = {

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from matinee.errors import UsageError
 
-__version__ = "0.1.0"
-FORMAT_VERSION = 1
+__version__ = "0.2.0"
+FORMAT_VERSION = 2
 
 
 def refuse_newer(path: Path, version: object) -> None:

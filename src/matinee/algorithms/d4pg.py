@@ -15,9 +15,8 @@ from matinee.algorithms.off_policy import Minibatch, OffPolicyState
 from matinee.config.off_policy import D4PG
 from matinee.networks.actor_q import ActorQ
 from matinee.networks.layers import Rng
-from matinee.ops.income import LONGEST_HORIZON
 from matinee.ops.projection import categorical_target, cross_entropy
-from matinee.ops.returns import discounted_sums
+from matinee.ops.returns import discounted_sums, horizon
 
 MARGIN = 0.2  # of the span of returns seen, left free at each end for better and worse ones
 
@@ -34,9 +33,8 @@ class ReturnsSeen(NamedTuple):
         carried, sums = discounted_sums(self.carried, terms, rollout.done[:, None], gamma)
         returns, steps = sums[:, 0], sums[:, 1]
         # Values look past a time limit, so there an episode counts as going on at its mean rate.
-        horizon = 1 / jnp.maximum(1 - gamma, 1 / LONGEST_HORIZON)
         cut_short = rollout.truncated & ~rollout.terminated
-        returns *= jnp.where(cut_short, jnp.maximum(horizon / steps, 1), 1)
+        returns *= jnp.where(cut_short, jnp.maximum(horizon(gamma) / steps, 1), 1)
         seen = jnp.where(rollout.valid, jnp.stack([returns, rollout.reward]), 0)
         return ReturnsSeen(jnp.minimum(self.low, seen.min()), jnp.maximum(self.high, seen.max()), carried)
 
@@ -59,8 +57,10 @@ class D4PGLearner(DeterministicLearner[D4PG], config=D4PG):
     ) -> tuple[OffPolicyState, Metrics]:
         """Spread the atoms over the returns seen, unless their range is given, and then learn as usual."""
         config, normalizers = self.config, context.normalizers
-        rewards = rollout.valid * normalizers.centered(rollout.reward, rollout.discount(config))
-        seen = state.extra.update(rollout._replace(reward=rewards), config.gamma)
+        rewards = normalizers.tempered(rollout.reward, rollout.terminated, config.gamma)
+        rewards = rollout.valid * normalizers.centered(rewards, rollout.discount(config))
+        seen = jax.tree.map(lambda each: jnp.where(context.rescaled, 0, each), state.extra)
+        seen = seen.update(rollout._replace(reward=rewards), config.gamma)
         if config.value_min is None:
             limits = seen.value_range()
         else:

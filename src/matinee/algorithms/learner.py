@@ -45,6 +45,9 @@ class Context(NamedTuple):
     normalizers: Normalizers  # their `features(obs)` is what the networks read
     key: Array  # new for each rollout
     lr_scale: Array  # the schedule's factor on learning rates
+    rescaled: Array | bool = (
+        False  # whether the rewards have just shrunk so far that their scale starts again
+    )
 
 
 class HasNetworks(Protocol):

@@ -20,6 +20,7 @@ from matinee.errors import UsageError
 from matinee.networks.actor_q import ActorQ
 from matinee.networks.layers import Architecture
 from matinee.spaces import Spaces
+from matinee.spaces.actions import NO_BOUND
 
 ConfigT = TypeVar("ConfigT", bound=OffPolicy)
 
@@ -38,6 +39,10 @@ class Minibatch(NamedTuple):
     discount: Array
     next_features: Array
     weight: Array  # in a mean: 0 for an invalid row, and the importance weight if prioritised
+    # For a bonus b(s) that each state pays, passed_weight · b(passed_features) estimates without bias
+    # Σ γᵏ b(s_k) over the states between the first and the next. With `n_step` 1 there are none.
+    passed_features: Array | None = None
+    passed_weight: Array | float = 0.0
 
     def mean(self, rows: Array) -> Array:
         return (self.weight * rows).mean()
@@ -102,9 +107,12 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
         """The networks to make, once it is clear that the spaces suit the algorithm."""
         config, actions = self.config, self.spaces.actions
         if actions.counts or not actions.bounded.all():
+            doubt = ""
+            if self.spaces.findings.units and actions.reach.max() < NO_BOUND:
+                doubt = ", but actions far inside those bounds were already too large. Give their true range"
             raise UsageError(
-                f"{type(config).__name__} needs Box actions with real bounds (a round 1e9 or more is none), "
-                f"and the environment has {actions.space}. PPO, A2C, TRPO and TNPG can use it."
+                f"{type(config).__name__} needs Box actions with real bounds, and the environment has "
+                f"{actions.space}{doubt}. PPO, A2C, TRPO and TNPG can use it."
             )
         return Architecture(
             kind,
@@ -188,8 +196,9 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
             weights = jnp.float32(1)
         else:
             indices, weights = learning.priorities.sample(key, config.batch_size, config.priority_beta)
+        num_envs = config.rollout_shape[1]
         rows = replay.windows(
-            indices, config.rollout_shape[1], config.n_step, config.gamma, config.bootstrap_time_limit
+            indices, num_envs, config.n_step, config.gamma, config.bootstrap_time_limit, normalizers.tempering
         )
         batch = Minibatch(
             normalizers.features(rows.obs),
@@ -199,6 +208,10 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
             normalizers.features(rows.next_obs),
             weights * rows.valid,
         )
+        if config.n_step > 1:
+            obs, step = replay.passed_state(indices, rows.length, num_envs, jax.random.fold_in(key, 1))
+            weight = jnp.maximum(rows.length - 1, 0) * config.gamma**step
+            batch = batch._replace(passed_features=normalizers.features(obs), passed_weight=weight)
         return batch, indices
 
     def update(self, learning: Learning, replay: Replay, context: Context) -> Learning:
@@ -227,6 +240,8 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState]):
         """Also returns each row's error, and the minibatch with its images already read."""
         config, networks = self.config, learning.networks
         batch = batch._replace(next_features=learning.targets.vision(batch.next_features))
+        if batch.passed_features is not None:
+            batch = batch._replace(passed_features=learning.targets.vision(batch.passed_features))
 
         def loss_of(trained: Any) -> tuple[Array, tuple[Array, Minibatch]]:
             vision, critics = trained

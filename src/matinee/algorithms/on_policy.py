@@ -95,7 +95,8 @@ class OnPolicyLearner(Learner[ConfigT, OnPolicyState]):
             features, piece = normalizers.features(rollout.obs), None
         judged = _in_pieces(lambda *inputs: networks(*inputs)[1:], rows((features, memories)), piece)
         values, next_memories = jax.tree.map(lambda x: x.reshape(rollout.valid.shape + x.shape[1:]), judged)
-        rewards = normalizers.for_critic(rollout.reward, rollout.discount(config))
+        rewards = normalizers.tempered(rollout.reward, rollout.terminated, config.gamma)
+        rewards = normalizers.for_critic(rewards, rollout.discount(config))
         if config.bootstrap_time_limit:
             final_values = _only_where(rollout.truncated, next_values)
             rewards = bootstrap_truncated(

@@ -28,7 +28,10 @@ class PPOLearner(OnPolicyLearner[PPO], config=PPO):
             config.entropy_coef,
             batch.valid,
         )
-        return loss.total, loss_metrics(loss) | {
+        total = loss.total
+        if config.barrier_coef is not None:
+            total -= config.barrier_coef * masked_mean(policy.log_barrier(), batch.valid)
+        return total, loss_metrics(loss) | {
             "kl": estimate_kl(log_ratios, batch.valid),
             "clip_fraction": masked_mean(jnp.abs(ratios - 1) > config.clip, batch.valid),
         }

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from matinee.algorithms.learner import Rollout
+from matinee.ops.extreme_rewards import Tempering
 from matinee.ops.returns import n_step_return
 from matinee.spaces import Parts, Spaces
 
@@ -30,7 +31,11 @@ class Windows(NamedTuple):
     reward: Array
     discount: Array
     next_obs: Parts
-    valid: Array
+    length: Array  # the steps in each window, which is 0 where the first is no transition
+
+    @property
+    def valid(self) -> Array:
+        return self.length > 0
 
 
 class Replay(NamedTuple):
@@ -87,7 +92,13 @@ class Replay(NamedTuple):
         return (jax.random.bits(key, (count,), jnp.uint32) % self.size.astype(jnp.uint32)).astype(jnp.int32)
 
     def windows(
-        self, first: Array, num_envs: int, n_step: int, gamma: float, bootstrap_time_limit: bool
+        self,
+        first: Array,
+        num_envs: int,
+        n_step: int,
+        gamma: float,
+        bootstrap_time_limit: bool,
+        tempering: Tempering | None = None,
     ) -> Windows:
         """Up to `n_step` steps from each index, stopping at an episode's end and at the newest step."""
         data, steps = self.data, jnp.arange(n_step)
@@ -97,12 +108,24 @@ class Replay(NamedTuple):
         # The window stops after a step that ends the episode, or before one that is no transition.
         after = jnp.where(flags & (ENDED | ABANDONED), steps + 1, n_step)
         stops = jnp.where(written & (flags & VALID > 0), after, steps)
-        length = stops.min(axis=1)
+        length, rewards = stops.min(axis=1), data.reward[window]
+        if tempering is not None:
+            rewards = tempering(rewards, flags & TERMINATED > 0, gamma)
+            # A fine that a later action earned would drown the worth of the first, so windows have one step.
+            length = jnp.where(tempering.factor < 1, jnp.minimum(length, 1), length)
         discounts = jnp.where(flags & (TERMINATED if bootstrap_time_limit else ENDED), 0, gamma)
-        reward, discount = n_step_return(data.reward[window], discounts, steps < length[:, None])
+        reward, discount = n_step_return(rewards, discounts, steps < length[:, None])
         last = (first + num_envs * jnp.maximum(length - 1, 0)) % self.capacity
         obs, action = _rows((data.obs, data.action), first)
-        return Windows(obs, action, reward, discount, _rows(data.next_obs, last), length > 0)
+        return Windows(obs, action, reward, discount, _rows(data.next_obs, last), length)
+
+    def passed_state(self, first: Array, length: Array, num_envs: int, key: Array) -> tuple[Parts, Array]:
+        """One of the states inside each window, drawn evenly, and how many steps in it lies.
+
+        A window of one step has none, and gives the state that it ends in.
+        """
+        step = 1 + jax.random.randint(key, first.shape, 0, jnp.maximum(length - 1, 1))
+        return _rows(self.data.next_obs, (first + num_envs * (step - 1)) % self.capacity), step
 
 
 def row_bytes(spaces: Spaces) -> int:

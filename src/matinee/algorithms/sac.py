@@ -1,5 +1,6 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al. 2018, "Algorithms and Applications")."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
@@ -26,13 +27,17 @@ class SACLearner(OffPolicyLearner[SAC], config=SAC):
     def critic_loss(
         self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array
     ) -> tuple[Array, Array]:
-        """Equation 5: regress on y = r + γ (min_i Q′_i(s′, a′) − α log π(a′|s′)), with a′ ~ π."""
+        """Equation 5: regress on y = r + γ (min_i Q′_i(s′, a′) − α log π(a′|s′)), with a′ ~ π.
+
+        Over n steps, the states on the way earn their entropy too.
+        """
+        temperature, reward = jnp.exp(networks.actor.log_temperature), batch.reward
+        if batch.passed_features is not None:
+            _, log_prob = networks.actor.draw(batch.passed_features, jax.random.fold_in(key, 1))
+            reward -= batch.passed_weight * temperature * log_prob
         next_action, log_prob = networks.actor.draw(batch.next_features, key)
-        next_q = targets.q_values(batch.next_features, next_action).min(axis=0)
-        soft_value = next_q - jnp.exp(networks.actor.log_temperature) * log_prob
-        return td_loss(
-            networks.q_values(batch.features, batch.action), batch.reward + batch.discount * soft_value
-        )
+        soft_value = targets.q_values(batch.next_features, next_action).min(axis=0) - temperature * log_prob
+        return td_loss(networks.q_values(batch.features, batch.action), reward + batch.discount * soft_value)
 
     def actor_loss(self, networks: ActorQ, batch: Minibatch, key: Array) -> tuple[Array, Metrics]:
         """Equation 9, α log π(a|s) − min_i Q_i(s, a), plus equation 18, which moves α."""

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from matinee.cli.cache import heals
 from matinee.cli.check import check
 from matinee.cli.export import export
 from matinee.cli.flags import dispatch
@@ -63,7 +64,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _warn(message: Warning | str, *details: Any, **more: Any) -> None:
-    print(f"matinee: {message}", file=sys.stderr)
+    if not heals(str(message)):
+        print(f"matinee: {message}", file=sys.stderr)
 
 
 def _report(message: str, error: BaseException) -> None:

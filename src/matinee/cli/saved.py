@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import sys
 from typing import Any
 
@@ -77,11 +78,42 @@ def evaluate(words: list[str]) -> None:
         default=0,
         help="Processes to play in.",
     )
+    parser.add_argument(
+        "--sample",
+        action=argparse.BooleanOptionalAction,
+        help="Only draw the actions, or only take the most likely. Default: play both ways.",
+    )
+    parser.add_argument(
+        "--log-info",
+        type=settings_of(Options)["log_info"].parse,
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help="Keys of info to give the mean of, such as is_success.",
+    )
     parser.add_json()
     arguments = parser.read(words)
     policy, options = saved_policy(arguments), playing_options(arguments)
     from matinee.training import evaluation
 
+    options |= {"workers": arguments.workers, "log_info": arguments.log_info}
     with own_stdout(arguments.json):
-        result = evaluation.evaluate(policy, workers=arguments.workers, **options)
-    print(json.dumps({"mean": result.mean, "returns": result.returns.tolist()}) if arguments.json else result)
+        result = evaluation.evaluate(policy, sample=bool(arguments.sample), **options)
+        sampled = evaluation.evaluate(policy, sample=True, **options) if arguments.sample is None else None
+    if arguments.json:
+        print(json.dumps(_as_data(result) | ({"sampled": _as_data(sampled)} if sampled else {})))
+    elif sampled and (sampled.interval[0] > result.interval[1] or sampled.interval[1] < result.interval[0]):
+        print(f"Most likely actions: {result}\nDrawn actions:       {sampled}")
+        if sampled.mean > result.mean:
+            print("This policy needs to draw its actions. Use policy.sample(obs), or --sample.")
+        else:
+            print("Use the most likely actions, as policy(obs) does.")
+    else:
+        print(result)
+
+
+def _as_data(result: Any) -> dict[str, Any]:
+    info = {
+        name: [None if math.isnan(x) else x for x in values.tolist()] for name, values in result.info.items()
+    }
+    return {"mean": result.mean, "returns": result.returns.tolist()} | ({"info": info} if info else {})

@@ -33,13 +33,14 @@ def _presets(algorithm: str) -> list[dict[str, Any]]:
     return [shared | entry for entry in entries]
 
 
-def tuned_settings(algorithm: str, *names: str) -> dict[str, Any]:
-    """The settings tuned for the first of `names` (an id, then its family) that has any."""
+def tuned_settings(algorithm: str, *names: str) -> tuple[str | None, dict[str, Any]]:
+    """The first of `names` (an id, then its family) that has tuned settings, and those."""
     for name in names:
         for entry in _presets(algorithm.lower()):
             if name in entry["envs"]:
-                return {field: value for field, value in entry.items() if field != "envs"}
-    return {}
+                fields = entry.keys() - {"envs"}
+                return name, {field: None if entry[field] == "none" else entry[field] for field in fields}
+    return None, {}
 
 
 # Plain A2C, with no normalised observations or rewards: the study is about a critic that starts badly wrong.

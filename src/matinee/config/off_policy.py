@@ -8,6 +8,8 @@ from matinee.config.base import Config
 from matinee.config.settings import setting
 from matinee.errors import UsageError
 
+LOWEST_ENTROPY = -3.5  # that of SAC's narrowest Gaussian
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OffPolicy(Config):
@@ -38,7 +40,9 @@ class OffPolicy(Config):
     )
     noise: Literal["gaussian", "ou"] = setting("gaussian", "Independent noise, or Ornstein-Uhlenbeck.")
     ou_theta: float = setting(0.15, "Share of OU noise that fades at each step.", positive=True, high=1)
-    layer_norm: bool = setting(False, "Normalise the critics' hidden layers.")
+    layer_norm: bool = setting(
+        False, "Normalise the critics' hidden layers, or the output of your own torso."
+    )
     action_layer: int = setting(0, "The critic's layer at which the action joins, from 0.", low=0)
     prioritized: bool = setting(False, "Replay transitions with large errors more often.")
     priority_alpha: float = setting(0.6, "Priority is the error to this power.", low=0, high=1)
@@ -114,5 +118,14 @@ class SAC(OffPolicy):
         0.01, "Starting weight of entropy, against rewards as normalised.", positive=True
     )
     target_entropy: float = setting(
-        -1.0, "The entropy to aim for, for each component of the action.", high=0.69
+        -1.0, f"The entropy to aim for, for each component of the action: from {LOWEST_ENTROPY}.", high=0.69
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.target_entropy < LOWEST_ENTROPY:
+            raise UsageError(
+                f"target_entropy is for each component of the action, and no policy can reach "
+                f"{self.target_entropy:g}: the least is {LOWEST_ENTROPY}. Stable-Baselines3's is for all "
+                "components together, so divide it by their number. Its default is -1 here."
+            )

@@ -77,6 +77,9 @@ class PPO(Minibatched, JointLoss):
     lam: float = 0.9
     entropy_coef: float = 0.01
     clip: float = setting(0.2, "How far the probability ratio may move from 1 and still gain.", positive=True)
+    barrier_coef: float | None = setting(
+        0.01, "Weight of a bonus that keeps every discrete option in play. None: the paper's loss.", low=0
+    )
     sequence_steps: int = setting(64, "Steps that a GRU's gradient reaches back, at most.", low=1)
 
 

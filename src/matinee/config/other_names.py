@@ -37,7 +37,6 @@ OTHER_NAMES = {
     "normalize_advantage": ("normalize_advantages",),
     "num_steps": ("rollout_steps",),
     "policy_delay": ("actor_delay",),
-    "policy": ("network",),
     "policy_kwargs": ("hidden", "activation"),
     "target_kl": ("max_kl",),
     "target_policy_noise": ("target_noise",),
@@ -52,5 +51,7 @@ OTHER_NAMES = {
 def field_hint(name: str, fields: Iterable[str], spell: Callable[[str], str] = repr) -> str:
     """A sentence that points from an unknown name to ours, or "" when there is none."""
     known = list(fields)
+    if name == "policy":  # which Stable-Baselines3 needs, and which is no setting here
+        return " Leave it out: the network is chosen from the spaces. To start from a saved run, resume it."
     ours = [spell(field) for field in OTHER_NAMES.get(name, ()) if field in known]
     return f" Matinee calls it {' or '.join(ours)}." if ours else suggestion(name, known, spell)

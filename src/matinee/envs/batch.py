@@ -11,11 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from matinee.config.settings import FLOAT32_MAX
+from matinee.envs.generators import seed_globals
 from matinee.errors import EnvError, MatineeError
 from matinee.spaces import Parts, Spaces
 from matinee.spaces.observations import wrong_shape
-
-MASK_KEY, MASK_METHOD = "action_mask", "action_masks"
 
 Failure = TypeVar("Failure", bound=MatineeError)
 
@@ -31,6 +30,13 @@ class Step(NamedTuple):
     obs: Parts  # what to act on next
     mask: np.ndarray | None  # the actions allowed next, if any environment said
     info: np.ndarray | None  # (N, keys): the values that were asked for, or NaN
+    # What logs and evaluations count, where that is not what is learned from: a game's score and its end.
+    game: tuple[np.ndarray, np.ndarray] | None = None
+
+    @property
+    def scored(self) -> tuple[np.ndarray, np.ndarray]:
+        """What adds to each episode's return, and whether the episode is over."""
+        return self.game or (self.reward, self.terminated | self.truncated)
 
 
 class Batch(abc.ABC):
@@ -69,6 +75,7 @@ class CheckedBatch(Batch):
         # Gymnasium would give slot i the seed + i, so that neighbouring seeds shared episodes.
         seeds = (seed.generate_state(self._first_slot + self.size)[self._first_slot :] >> 1).tolist()
         self._steps, self._slot, self._mask = 0, None, None
+        seed_globals(seeds[0])  # many simulators draw from them. `open_env` gives the caller's back.
         try:
             obs = self._reset(seeds)
         except (Exception, SystemExit) as error:
@@ -115,6 +122,7 @@ class CheckedBatch(Batch):
         layout, first = self.spaces.observations, batch[0]
         if (
             not layout.is_nested
+            and layout.parts[0].origin is None
             and getattr(obs, "shape", None) == first.shape[1:]
             and (first.dtype.kind == "f" or obs.dtype == first.dtype)
         ):

@@ -1,7 +1,6 @@
 """Environments written in JAX, which compile into the training loop."""
 
 import abc
-import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
@@ -11,9 +10,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from matinee.config.settings import Setting
-from matinee.envs.batch import MASK_METHOD, with_traceback
+from matinee.envs.batch import with_traceback
 from matinee.errors import EnvError, MatineeError, UsageError
+from matinee.ops.digest import traced_digest
 from matinee.spaces import Spaces
+
+MASK_METHOD = "action_masks"
+_SOME_KEY = jax.ShapeDtypeStruct((2,), jnp.uint32)
 
 
 class CompiledEnv(eqx.Module):
@@ -50,6 +53,7 @@ class Static(NamedTuple):
 
     fields: Any
     time_limit: int | None  # often a class attribute, which a user may change between runs
+    code: str  # what its methods trace to, with any globals and class attributes that they read
 
     def join(self, arrays: Any) -> CompiledEnv:
         env: CompiledEnv = eqx.combine(self.fields, arrays)
@@ -68,24 +72,27 @@ def partition(env: CompiledEnv) -> tuple[Any, Static]:
             "Give its spaces as class attributes or properties."
         ) from error
     try:
-        _try_out.eval_shape(Static(fields, limit), arrays)
+        if type(env).__module__.startswith("matinee."):  # tracing ours again would only cost time
+            return arrays, Static(fields, limit, "")
+        code = traced_digest(
+            lambda arrays, key: _try_out(eqx.combine(fields, arrays), key), arrays, _SOME_KEY
+        )
     except MatineeError:
         raise
     except Exception as error:
         cause = str(error).partition("\n")[0]
         failure = EnvError(f"{type(env).__name__} does not compile. {type(error).__name__}: {cause}")
         raise with_traceback(failure, error) from error
-    return arrays, Static(fields, limit)
+    return arrays, Static(fields, limit, code)
 
 
 def _time_limit(env: CompiledEnv) -> int | None:
     return getattr(env, "max_episode_steps", None)
 
 
-@functools.partial(jax.jit, static_argnums=0)  # only traced, and then only once
-def _try_out(static: Static, arrays: Any) -> None:
-    env = static.join(arrays)
-    name, key = type(env).__name__, jax.random.key(0)
+def _try_out(env: CompiledEnv, key_data: Array) -> None:
+    """Call each method once, and check what it gives. This is only ever traced."""
+    name, key = type(env).__name__, jax.random.wrap_key_data(key_data, impl="threefry2x32")
     actions = Spaces(env.observation_space, env.action_space).actions
     state = env.reset(key)
     env.observe(state)
@@ -99,9 +106,9 @@ def _try_out(static: Static, arrays: Any) -> None:
         raise UsageError(f"{name}.step must return the next state, one reward and one terminated flag.")
 
     def form(state: Any) -> Any:
-        return jax.tree.map(
-            lambda x: (jnp.shape(x), jnp.issubdtype(jnp.asarray(x).dtype, jnp.inexact)), state
-        )
+        """As plain values, since the state's own class may define what equal means."""
+        leaves, structure = jax.tree.flatten(state)
+        return structure, [(jnp.shape(x), jnp.issubdtype(jnp.asarray(x).dtype, jnp.inexact)) for x in leaves]
 
     if form(state) != form(result[0]):
         before, after = (jax.tree.map(lambda x: jax.typeof(x).str_short(), s) for s in (state, result[0]))

@@ -1,19 +1,21 @@
 """Separate `gym.Env` objects, stepped in turn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from matinee.envs.batch import MASK_KEY, MASK_METHOD, CheckedBatch, Step
+from matinee.envs.batch import CheckedBatch, Step
 from matinee.envs.infos import info_values
+from matinee.envs.masks import mask_getter, mask_in
+from matinee.envs.old_gym import five_values, simulator_in, two_values
 from matinee.errors import UsageError
 from matinee.spaces import Parts, Spaces
 
 
 def refuse_shared(envs: Sequence[Any]) -> None:
-    if len({id(env.unwrapped) for env in envs}) < len(envs):
+    if len({id(simulator_in(env)) for env in envs}) < len(envs):
         raise UsageError(
             "One environment object fills several slots. Make a new one on each call of your "
             "function, or pass the object itself."
@@ -22,9 +24,12 @@ def refuse_shared(envs: Sequence[Any]) -> None:
 
 class EnvList(CheckedBatch):
     def __init__(
-        self, envs: Sequence[gym.Env[Any, Any]], info_keys: Sequence[str] = (), first_slot: int = 0
+        self,
+        envs: Sequence[gym.Env[Any, Any]],
+        spaces: Spaces,
+        info_keys: Sequence[str] = (),
+        first_slot: int = 0,
     ) -> None:
-        spaces = Spaces(envs[0].observation_space, envs[0].action_space)
         super().__init__(spaces, len(envs), info_keys, first_slot)
         refuse_shared(envs)
         for env in envs:
@@ -34,24 +39,27 @@ class EnvList(CheckedBatch):
                 )
         self.envs = envs
         self._maskable = bool(spaces.actions.counts)
-        asks = self._maskable and envs[0].has_wrapper_attr(MASK_METHOD)
-        self._mask_methods = [env.get_wrapper_attr(MASK_METHOD) for env in envs if asks]
+        self._mask_getters: dict[int, Callable[[], Any] | None] = {}
         self._all_valid = np.ones(len(envs), bool)
 
     def _note_mask(self, slot: int, info: Any) -> None:
-        if info and MASK_KEY in info:
-            self._allow(slot, info[MASK_KEY])
-        elif self._mask_methods:
-            self._allow(slot, self._mask_methods[slot]())
+        mask = mask_in(info) if info else None
+        if mask is None and (getter := self._mask_getters[slot]):
+            mask = getter()
+        if mask is not None:
+            self._allow(slot, mask)
 
     def _restart(self, obs: Parts, slot: int, seed: int | None = None) -> None:
-        self._slot = slot
-        result = self.envs[slot].reset(seed=seed) if seed is not None else self.envs[slot].reset()
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise UsageError("Its reset must return (observation, info), with a dictionary as info.")
-        self._write(obs, slot, result[0])
+        self._slot, env = slot, self.envs[slot]
+        if seed is not None:  # simulators draw from their spaces too
+            env.observation_space.seed(seed + 1)
+            env.action_space.seed(seed + 2)
+        seen, info = two_values(env.reset() if seed is None else env.reset(seed=seed), env.observation_space)
+        self._write(obs, slot, seen)
+        if self._maskable and seed is not None:  # only now, as a property may need the state that reset makes
+            self._mask_getters[slot] = mask_getter(env)
         if self._maskable:
-            self._note_mask(slot, result[1])
+            self._note_mask(slot, info)
 
     def _reset(self, seeds: list[int]) -> Parts:
         obs = self.spaces.observations.empty(self.size)
@@ -67,11 +75,8 @@ class EnvList(CheckedBatch):
         for slot, env in enumerate(self.envs):
             self._slot = slot
             result = env.step(member(actions, slot))
-            if not isinstance(result, tuple | list) or len(result) != 5:
-                raise UsageError(
-                    "Its step must return five values, (observation, reward, terminated, truncated, info). "
-                    "The old done is now terminated, or truncated at a time limit."
-                )
+            if type(result) is not tuple or len(result) != 5:
+                result = five_values(result)
             seen, reward, terminated[slot], truncated[slot], info = result
             self._write(next_obs, slot, seen)
             rewards[slot] = reward if isinstance(reward, float | int) else _one_number(reward)

@@ -18,8 +18,10 @@ def info_key(name: str) -> tuple[str, str]:
     return (key, summary) if key and summary in SUMMARIES else (name, "last")
 
 
-def info_of_slot(info: Mapping[str, Any], slot: int) -> dict[str, Any]:
-    """One environment's info, from a vector environment's, where `_key` says which slots have `key`."""
+def info_of_slot(info: Mapping[str, Any] | Sequence[dict[str, Any]], slot: int) -> dict[str, Any]:
+    """One environment's info, from a vector environment's: a list, or columns where `_key` marks `key`."""
+    if not isinstance(info, Mapping):
+        return info[slot]
     return {
         key: info_of_slot(column, slot) if isinstance(column, Mapping) else column[slot]
         for key, column in info.items()

@@ -7,14 +7,16 @@ import dataclasses
 import functools
 import hashlib
 import importlib
+import inspect
 import pkgutil
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import (
     EnvSpec,
     find_highest_version,
@@ -24,6 +26,9 @@ from gymnasium.envs.registration import (
 )
 
 from matinee.envs.batch import with_traceback
+from matinee.envs.generators import seed_globals
+from matinee.envs.old_gym import takes, up_to_date
+from matinee.envs.packages import register_family
 from matinee.errors import MatineeError, UsageError, suggestion
 
 UNITY = "unity:"
@@ -47,17 +52,46 @@ def find_spec(name: str) -> EnvSpec:
             importlib.import_module(module)
         except Exception as error:
             raise UsageError(f"Could not import {module!r}. {type(error).__name__}: {error}") from error
+    if spec := _registered(env_id) or _registered_with_old_gym(env_id):
+        return spec
+    register_family(env_id)
+    if spec := _registered(env_id):
+        return spec
+    raise UsageError(
+        f"There is no environment {env_id!r}.{suggestion(env_id, gym.registry)} "
+        f"If a package registers it, name that too, as in package:{env_id}."
+    )
+
+
+def _registered(env_id: str) -> EnvSpec | None:
     try:
         namespace, base, version = parse_env_id(env_id)
-        if version is None:
-            version = find_highest_version(namespace, base)
-        return gym.registry[get_env_id(namespace, base, version)]
-    except (KeyError, gym.error.Error):
-        hint = suggestion(env_id, gym.registry)
-        raise UsageError(f"There is no environment {env_id!r}.{hint}") from None
+    except gym.error.Error:
+        return None
+    version = find_highest_version(namespace, base) if version is None else version
+    return gym.registry.get(get_env_id(namespace, base, version))
+
+
+def _registered_with_old_gym(env_id: str) -> EnvSpec | None:
+    """A registration that an imported package made with Gym, as one of Gymnasium's."""
+    if "gym" not in sys.modules:
+        return None
+    try:
+        old = sys.modules["gym"].spec(env_id)
+    except Exception:  # its errors differ from version to version
+        return None
+    kwargs = getattr(old, "kwargs", None) or getattr(old, "_kwargs", {})
+    return EnvSpec(
+        env_id, old.entry_point, old.reward_threshold, max_episode_steps=old.max_episode_steps, kwargs=kwargs
+    )
 
 
 def spec_factory(spec: EnvSpec, /, **kwargs: Any) -> Any:
+    creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    is_current = inspect.isclass(creator) and issubclass(creator, gym.Env) and takes(creator.reset, "seed")
+    if creator is not None and not is_current and not str(spec.entry_point).startswith("gymnasium."):
+        # Gymnasium's wrappers go outside, and need its interface.
+        spec = dataclasses.replace(spec, entry_point=lambda **given: up_to_date(creator(**given)))
     return gym.make(spec, disable_env_checker=True, **kwargs)
 
 
@@ -116,12 +150,18 @@ class FileTorso:
 
 def make(name: str, factory: Callable[..., Any], /, **kwargs: Any) -> Any:
     try:
-        return factory(**kwargs)
+        return up_to_date(factory(**kwargs))
     except MatineeError:
         raise
     except Exception as error:
         failure = UsageError(f"Could not make {name}. {type(error).__name__}: {error}")
         raise with_traceback(failure, error) from error
+
+
+def seeded_copy(make: Callable[..., Any], seed: Sequence[int], slot: int = 0, /, **kwargs: Any) -> Any:
+    """A constructor may draw from the global generators, so each slot's copy is made from its own seed."""
+    seed_globals(int(np.random.SeedSequence([*seed, slot]).generate_state(1)[0]))
+    return make(**kwargs)
 
 
 def load_factory(name: str) -> Callable[..., Any]:

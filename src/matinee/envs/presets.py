@@ -1,6 +1,8 @@
 """Choosing the tuned settings for an environment."""
 
+import contextlib
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,36 +12,63 @@ from gymnasium.vector import VectorEnv
 
 from matinee.config.base import Config
 from matinee.config.catalog import config_type, tuned_settings
+from matinee.config.off_policy import OffPolicy
 from matinee.config.on_policy import Minibatched
+from matinee.envs.compiled import CompiledEnv
 from matinee.envs.naming import UNITY, find_spec, names_a_file
+from matinee.envs.source import Source, open_env
+from matinee.errors import UsageError
 
 SHORTEST_ROLLOUT = 8  # steps: with very many environments, a rollout must still show consequences
 
 
 def preset(name: str, env: object = None, **overrides: Any) -> Config:
     """The settings of an algorithm that are tuned for `env`, else its defaults, with `overrides`."""
-    algorithm = config_type(name)
-    spec = _spec(env)
+    config_type(name)
+    if callable(env) and not isinstance(env, type | gym.Env | VectorEnv | CompiledEnv):
+        # Only making it shows whether a function makes a registered environment.
+        with contextlib.suppress(UsageError), open_env(env) as source:
+            return preset_for(name, spec_of(env, source), source.own_count, overrides)
+    count = getattr(env, "num_envs", 1) if isinstance(env, gym.Env | VectorEnv) else None
+    return preset_for(name, _spec(env), count, overrides)
+
+
+def spec_of(env: object, source: Source) -> object:
+    """The registration of an open environment, however it was given."""
+    return _spec(env) or getattr(source.first, "spec", None)
+
+
+def preset_name(name: str, spec: object) -> str | None:
+    """The id or the family whose preset applies."""
+    return _tuned(name, spec)[0]
+
+
+def _tuned(name: str, spec: object) -> tuple[str | None, dict[str, Any]]:
     if not isinstance(spec, EnvSpec):
-        return algorithm(**overrides)
+        return None, {}
     family = str(spec.entry_point).removeprefix("gymnasium.envs.").partition(".")[0]  # mujoco, box2d, ...
-    settings = tuned_settings(name, spec.id, family)
+    return tuned_settings(name, spec.id, family)
+
+
+def preset_for(name: str, spec: object, own_count: int | None, overrides: Mapping[str, Any]) -> Config:
+    algorithm, (_, settings) = config_type(name), _tuned(name, spec)
     if not settings:
         return algorithm(**overrides)
     tuned = algorithm(**settings).resolve(None)
-    made = isinstance(env, gym.Env | VectorEnv)
     # The tuned rollout is shared among however many environments there are.
-    count = algorithm(num_envs=overrides.get("num_envs")).num_envs or (
-        getattr(env, "num_envs", 1) if made else None
-    )
+    count = algorithm(num_envs=overrides.get("num_envs")).num_envs or own_count
     if count:
         steps = max(-(-tuned.rollout_size // count), min(tuned.rollout_shape[0], SHORTEST_ROLLOUT))
         settings |= {"num_envs": None, "rollout_steps": steps}
     if "batch_size" in settings and "rollout_steps" in overrides and isinstance(tuned, Minibatched):
         steps = algorithm(rollout_steps=overrides["rollout_steps"]).rollout_steps or tuned.rollout_size
         settings["batch_size"] = min(settings["batch_size"], steps * (count or tuned.rollout_shape[1]))
-    settings["schedule_steps"] = tuned.with_budget(overrides.get("steps")).schedule_steps
-    return algorithm(**settings | overrides)
+    budgeted = tuned.with_budget(overrides.get("steps"))
+    settings["schedule_steps"] = budgeted.schedule_steps
+    if "replay_size" in settings and budgeted.steps > tuned.steps:  # it keeps its share of a longer run
+        grown = settings["replay_size"] * budgeted.steps // tuned.steps
+        settings["replay_size"] = min(grown, OffPolicy.replay_size)
+    return algorithm(**{**settings, **overrides})
 
 
 def _spec(env: object) -> object:

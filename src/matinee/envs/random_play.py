@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import math
 import operator
-import random
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,35 +11,36 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from matinee.envs import generators
 from matinee.envs.batch import Batch, Step
 from matinee.envs.env_list import EnvList
 from matinee.errors import MatineeError
 from matinee.processes import Worker, pack
+from matinee.spaces import Spaces
 
 SAMPLE_STEPS = 1000  # enough for most episodes to end, as edits often touch a time limit or a last reward
 SAMPLE_SECONDS = 1
 
 
-@contextlib.contextmanager
-def global_generators_kept() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)  # noqa: NPY002
-
-
 def random_steps(
-    envs: Batch, seed: int, timed: Callable[[float], None] = lambda seconds: None
+    envs: Batch,
+    seed: int,
+    timed: Callable[[float], None] = lambda seconds: None,
+    spaces: Spaces | None = None,
+    at_ends: bool = False,
 ) -> Iterator[Step]:
-    """Play at random for ever. `timed` hears how long each step of the environments took."""
-    rng, (_, mask) = np.random.default_rng(seed), envs.reset(np.random.SeedSequence(seed))
+    """Play at random for ever. `timed` hears how long each step of the environments took.
+
+    `spaces` may read masks and scale actions otherwise than the environments' own.
+    """
+    spaces = spaces or envs.spaces
+    rng, (obs, mask) = np.random.default_rng(seed), envs.reset(np.random.SeedSequence(seed))
     while True:
-        actions, started = envs.spaces.actions.random(rng, envs.size, mask), time.perf_counter()
+        actions = spaces.actions.random(rng, envs.size, spaces.allowed(obs, mask), at_ends)
+        started = time.perf_counter()
         step = envs.step(actions)
         timed(time.perf_counter() - started)
-        mask = step.mask
+        obs, mask = step.obs, step.mask
         yield step
 
 
@@ -48,8 +48,6 @@ def sample(envs: Batch) -> list[float]:
     """What some seeded steps give, or nothing if they fail or cannot be repeated."""
 
     def played() -> Iterator[float]:
-        random.seed(0)
-        np.random.seed(0)  # noqa: NPY002
         deadline = math.inf
         for step in itertools.islice(random_steps(envs, 0), SAMPLE_STEPS):
             arrays = *step.next_obs, step.reward, step.terminated, step.truncated
@@ -59,7 +57,7 @@ def sample(envs: Batch) -> list[float]:
             if time.monotonic() > deadline:
                 return
 
-    with contextlib.suppress(MatineeError), global_generators_kept():  # a run will report the error
+    with contextlib.suppress(MatineeError), generators.kept():  # a run will report the error
         first, second = list(played()), list(played())
         if all(map(operator.eq, first, second)):
             return first
@@ -75,4 +73,4 @@ def sample_apart(make: Callable[[], Any]) -> list[float]:
 
 def _serve(pipe: Any, recipe: bytes) -> None:
     with contextlib.suppress(Exception), contextlib.closing(cloudpickle.loads(recipe)()) as env:
-        pipe.send(sample(EnvList([env])))
+        pipe.send(sample(EnvList([env], Spaces(env.observation_space, env.action_space))))

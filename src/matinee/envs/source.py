@@ -16,16 +16,17 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from matinee.config.env_record import EnvRecord, callable_name
 from matinee.config.settings import Setting
 from matinee.envs import naming, random_play
-from matinee.envs.acrobot import Acrobot
-from matinee.envs.batch import Batch
-from matinee.envs.cartpole import CartPole
-from matinee.envs.compiled import CompiledEnv
+from matinee.envs.batch import Batch, with_traceback
+from matinee.envs.compiled import MASK_METHOD, CompiledEnv
 from matinee.envs.env_list import EnvList, refuse_shared
+from matinee.envs.generators import CallersGenerators
 from matinee.envs.infos import info_key
-from matinee.envs.mountain_car import MountainCar, MountainCarContinuous
-from matinee.envs.pendulum import Pendulum
-from matinee.envs.reacher.task import Reacher
+from matinee.envs.look.bounds import doubtful_entries, look_at_bounds
+from matinee.envs.look.copies import Copies, look_at_copies, look_from_afar
+from matinee.envs.look.observations import is_doubtful, look_at_observations
+from matinee.envs.old_gym import is_old, up_to_date
 from matinee.envs.to_gymnasium import CompiledVectorEnv
+from matinee.envs.twins import twin_of
 from matinee.envs.vector_batch import PoolBatch, VectorBatch, is_envpool
 from matinee.envs.workers import WorkerBatch
 from matinee.errors import UsageError, import_extra, suggestion
@@ -35,15 +36,7 @@ Backend = Literal["auto", "compiled", "gymnasium", "envpool"]
 Made = gym.Env[Any, Any] | VectorEnv[Any, Any, Any] | CompiledEnv
 EnvLike = str | Made | Callable[..., Any]
 
-# By entry point, so that an id registered anew with other code never gets a twin.
-TWINS: dict[str, type[CompiledEnv]] = {
-    "gymnasium.envs.classic_control.cartpole:CartPoleEnv": CartPole,
-    "gymnasium.envs.classic_control.pendulum:PendulumEnv": Pendulum,
-    "gymnasium.envs.classic_control.acrobot:AcrobotEnv": Acrobot,
-    "gymnasium.envs.classic_control.mountain_car:MountainCarEnv": MountainCar,
-    "gymnasium.envs.classic_control.continuous_mountain_car:Continuous_MountainCarEnv": MountainCarContinuous,
-    "matinee.envs.reacher.gym_envs:ReacherEnv": Reacher,
-}
+MOST_PROCESSES = 64  # for copies that share their state, and so need one each
 
 
 class Source:
@@ -56,20 +49,68 @@ class Source:
         make: Callable[..., Made] | None,
         workers: int,
         log_info: Sequence[str],
+        callers_generators: CallersGenerators,
     ) -> None:
+        """`make(slot)` makes a copy."""
         self.record = record
         self.first = first
         self.log_info = log_info
+        self.callers_generators = callers_generators
+        self.looks_from_afar = bool(workers)  # whether a simulator's crash must not reach this process
+        self.copies_found: Copies | None = None  # until there is a reason to make a second one
+        self.gives_masks = isinstance(first, CompiledEnv) and hasattr(first, MASK_METHOD)
         self._make = make
         self._workers = workers
         self._owned: list[Any] = [] if make is None else [first]
 
-    @property
+    @functools.cached_property
+    def declared(self) -> Spaces:
+        """The spaces as the environment gives them."""
+        prefix = "single_" if isinstance(self.first, VectorEnv) else ""
+        return Spaces(*(self._space(f"{prefix}{side}_space") for side in ("observation", "action")))
+
+    def _space(self, attribute: str) -> Any:
+        name = self.record.name
+        try:
+            space = getattr(self.first, attribute)
+        except Exception as error:
+            if not isinstance(error, AttributeError) or hasattr(type(self.first), attribute):
+                failure = UsageError(f"{name}'s {attribute} failed. {type(error).__name__}: {error}")
+                raise with_traceback(failure, error) from error
+            space = None
+        if not isinstance(space, gym.Space):
+            raise UsageError(f"{name} must have a Gymnasium space as its {attribute}, not {space!r:.100}.")
+        return space
+
+    @functools.cached_property
     def spaces(self) -> Spaces:
-        env = self.first
-        if isinstance(env, VectorEnv):
-            return Spaces(env.single_observation_space, env.single_action_space)
-        return Spaces(env.observation_space, env.action_space)
+        """The spaces, with what a look at the environment shows."""
+        declared, bounds_in_doubt = self.declared, doubtful_entries(self.declared).any()
+        is_trusted = isinstance(self.first, CompiledEnv) or is_envpool(self.first)
+        if is_trusted and not bounds_in_doubt and not is_doubtful(declared):
+            return declared
+        envs = self._in_this_process(self.own_count or 1, declared.exact(), ())
+        findings, self.gives_masks = look_at_observations(envs)
+        if bounds_in_doubt:
+            findings = dataclasses.replace(findings, units=look_at_bounds(envs, findings))
+        if self._can_be_copied and not _is_built_in(self.first):
+            self.close()  # training gets a copy that nothing has touched
+        return declared.with_findings(findings)
+
+    @property
+    def copies(self) -> Copies:
+        """Whether copies can be stepped side by side in one process."""
+        if self._make is None or not self._can_be_copied or _is_built_in(self.first):
+            return "independent"
+        if self.copies_found is None:
+            look, spaces = look_from_afar if self.looks_from_afar else look_at_copies, self.spaces.exact()
+            self.close()
+            self.copies_found = look(self._make, spaces)
+        return self.copies_found
+
+    @property
+    def _can_be_copied(self) -> bool:
+        return self._make is not None and isinstance(self.first, gym.Env) and not is_envpool(self.first)
 
     @property
     def is_ready_made(self) -> bool:
@@ -83,32 +124,63 @@ class Source:
             return None if self.record.backend == "envpool" else self.first.num_envs
         return 1 if self.is_ready_made else None
 
-    def batch(self, size: int) -> Batch:
-        first, make, keys = self.first, self._make, [info_key(name)[0] for name in self.log_info]
+    def count_for(self, asked: int | None) -> int | None:
+        """How many environments to step where the usual count will not do: one for each process."""
+        if self.own_count or asked or self.copies == "independent":
+            return self.own_count
+        return self._workers or 1
+
+    def batch(self, size: int, spaces: Spaces | None = None) -> Batch:
+        """`spaces` may be a policy's, to read observations as it does."""
+        spaces, keys, workers = (
+            spaces or self.spaces,
+            [info_key(name)[0] for name in self.log_info],
+            self._workers,
+        )
+        if size > max(workers, 1) and self.copies == "shared":
+            workers = size
+            if size > MOST_PROCESSES:
+                raise UsageError(
+                    f"Copies of {self.record.name} share their state, so each needs a process. "
+                    f"Lower num_envs to {MOST_PROCESSES} or less."
+                )
+        if self._make and workers:
+            self.close()  # the first copy may hold a port or a licence
+            batch = WorkerBatch(self._make, spaces, size, min(workers, size), keys)
+            self._owned.append(batch)
+            return batch
+        return self._in_this_process(size, spaces, keys)
+
+    def _in_this_process(self, size: int, spaces: Spaces, keys: Sequence[str]) -> Batch:
+        first, make = self.first, self._make
         if isinstance(first, CompiledEnv):
-            return VectorBatch(CompiledVectorEnv(first, size))
+            return VectorBatch(CompiledVectorEnv(first, size), spaces)
         if make and self.record.backend == "envpool":
-            return PoolBatch(make(num_envs=size), keys, lambda seed: make(num_envs=size, seed=seed))
+            return PoolBatch(make(num_envs=size), spaces, keys, lambda seed: make(num_envs=size, seed=seed))
         if is_envpool(first):
-            return PoolBatch(first, keys, None)
+            return PoolBatch(first, spaces, keys, None)
         if type(first) is SyncVectorEnv:
             # Stepping its members is faster, wastes no step on resets, and copies final observations.
-            return EnvList(first.envs, keys)
+            return EnvList(first.envs, spaces, keys)
         if isinstance(first, VectorEnv):
-            return VectorBatch(first, keys)
-        if make and self._workers:
-            self.close()  # the first copy may hold a port or a licence
-            self._owned.append(WorkerBatch(make, self.spaces, size, min(self._workers, size), keys))
-            workers: Batch = self._owned[0]
-            return workers
+            return VectorBatch(first, spaces, keys)
         while make and len(self._owned) < size:
-            self._owned.append(make())
-        return EnvList(self._owned[:size] or [first], keys)
+            self._owned.append(make(len(self._owned)))
+            self.first = self._owned[0]
+        return EnvList(self._owned[:size] or [first], spaces, keys)
 
     def reopened(self) -> "contextlib.closing[Source]":
-        """Other copies of the environment."""
-        first = self._make() if self._make else self.first
-        return contextlib.closing(Source(self.record, first, self._make, self._workers, ()))
+        """Other copies of the environment, to be stepped between this one's steps."""
+        if self._make and self.copies == "shared":  # so they stay out of this process
+            other = Source(
+                self.record, self.first, self._make, max(self._workers, 1), (), self.callers_generators
+            )
+            other._owned = []
+        else:
+            first = self._make() if self._make else self.first
+            other = Source(self.record, first, self._make, self._workers, (), self.callers_generators)
+        other.copies_found, other.spaces = self.copies_found, self.spaces
+        return contextlib.closing(other)
 
     def sample(self) -> list[float]:
         """Numbers that change if the environment does."""
@@ -135,6 +207,12 @@ class Source:
                     warnings.warn(f"Closing {self.record.name} failed: {error!r}", stacklevel=1)
 
 
+def _is_built_in(env: Any) -> bool:
+    """Whether an environment and all its wrappers are Gymnasium's own, or Matinee's tasks."""
+    built_in = type(env).__module__.startswith(("gymnasium.", "matinee.envs.reacher."))
+    return built_in and (not isinstance(env, gym.Wrapper) or _is_built_in(env.env))
+
+
 @contextlib.contextmanager
 def open_env(
     env: EnvLike,
@@ -142,32 +220,37 @@ def open_env(
     backend: Backend = "auto",
     workers: int = 0,
     log_info: Sequence[str] = (),
+    seed: Sequence[int] = (0,),
 ) -> Iterator[Source]:
-    """Make the first copy of an environment, and close all copies afterwards."""
+    """Make the first copy of an environment. Afterwards, close all and give the global generators back.
+
+    `seed` is for what constructors draw from those.
+    """
     Setting(type=Backend).check("backend", backend)
     kwargs = read_kwargs(env_kwargs)
     name = name_of(env)
-    make = None
-    if isinstance(env, gym.Env | VectorEnv | CompiledEnv):
-        if kwargs:
-            raise UsageError("env_kwargs cannot reach an environment that is already made.")
-        first = env
-    else:
-        wanted = "gymnasium" if backend == "auto" and (workers or log_info) else backend
-        make = functools.partial(naming.make, name, _factory(env, kwargs, wanted), **kwargs)
-        first = make()
-    if not isinstance(first, gym.Env | VectorEnv | CompiledEnv):
-        raise UsageError(f"{name} gave a {type(first).__name__}, which is not a gymnasium.Env.")
-    registered = isinstance(env, str) and ":" not in env
-    outside = "envpool" if backend == "envpool" and make else "gymnasium"
-    kind = "compiled" if isinstance(first, CompiledEnv) else outside
-    spec = gym.registry.get(name) or getattr(first, "spec", None)
-    record = EnvRecord(name, kwargs, registered, kind, getattr(spec, "reward_threshold", None))
-    with contextlib.closing(Source(record, first, make, workers, log_info)) as source:
-        for space in ("observation_space", "action_space"):
-            space = f"single_{space}" if isinstance(first, VectorEnv) else space
-            if not isinstance(getattr(first, space, None), gym.Space):
-                raise UsageError(f"{name} must have a Gymnasium space as its {space}.")
+    with contextlib.ExitStack() as stack:
+        callers_generators, make = CallersGenerators(), None
+        stack.callback(callers_generators.give_back)
+        if isinstance(env, gym.Env | VectorEnv | CompiledEnv) or is_old(env):
+            if kwargs:
+                raise UsageError("env_kwargs cannot reach an environment that is already made.")
+            first = up_to_date(env)
+        else:
+            wanted = "gymnasium" if backend == "auto" and (workers or log_info) else backend
+            unseeded = functools.partial(naming.make, name, _factory(env, kwargs, wanted), **kwargs)
+            make = functools.partial(naming.seeded_copy, unseeded, seed)
+            first = make()
+        if not isinstance(first, gym.Env | VectorEnv | CompiledEnv):
+            raise UsageError(f"{name} gave a {type(first).__name__}, which is not a gymnasium.Env.")
+        registered = isinstance(env, str) and ":" not in env
+        outside = "envpool" if backend == "envpool" and make else "gymnasium"
+        kind = "compiled" if isinstance(first, CompiledEnv) else outside
+        spec = gym.registry.get(name) or getattr(first, "spec", None)
+        record = EnvRecord(name, kwargs, registered, kind, getattr(spec, "reward_threshold", None))
+        source = Source(record, first, make, workers, log_info, callers_generators)
+        stack.callback(source.close)
+        _ = source.declared  # which refuses spaces that cannot be used
         if backend == "compiled" and kind != "compiled":
             arguments = f" with the arguments {', '.join(kwargs)}" if kwargs else ""
             raise UsageError(f"{name} has no compiled twin{arguments}. Use the backend 'auto'.")
@@ -195,7 +278,7 @@ def name_of(env: Any) -> str:
         )
         return f"{type(env).__name__}({fields})" if fields else type(env).__name__
     spec = getattr(env, "spec", None)
-    named = getattr(env, "unwrapped", env) if isinstance(env, gym.Env | VectorEnv) else env
+    named = getattr(env, "unwrapped", env) if isinstance(env, gym.Env | VectorEnv) or is_old(env) else env
     return spec.id if isinstance(spec, EnvSpec) else callable_name(named) or type(named).__name__
 
 
@@ -213,7 +296,7 @@ def _factory(env: Any, kwargs: Mapping[str, Any], backend: Backend) -> Callable[
             naming.load_factory(env)
             return functools.partial(naming.file_factory, naming.pinned(env).absolute())
         spec = naming.find_spec(env)
-        twin = None if backend == "gymnasium" else _twin(spec, kwargs)
+        twin = None if backend == "gymnasium" else twin_of(spec, kwargs)
         return twin or functools.partial(naming.spec_factory, naming.portable(spec))
     if not callable(env):
         raise UsageError(
@@ -221,17 +304,3 @@ def _factory(env: Any, kwargs: Mapping[str, Any], backend: Backend) -> Callable[
             "a gymnasium.Env or a vector environment."
         )
     return functools.partial(env)
-
-
-def _twin(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Callable[..., CompiledEnv] | None:
-    """The compiled version of a registered environment, if there is one that honours every argument."""
-    twin = TWINS.get(str(spec.entry_point))
-    if twin is None or spec.additional_wrappers:
-        return None
-    registered = {"max_episode_steps": spec.max_episode_steps, **spec.kwargs}
-    fields = {field.name for field in dataclasses.fields(twin)}
-    plain = all(isinstance(value, int | float) for value in kwargs.values())
-    limit = kwargs.get("max_episode_steps", 1)  # Gymnasium has its own meanings for the others
-    if registered.keys() | kwargs.keys() <= fields and plain and isinstance(limit, int) and limit > 0:
-        return functools.partial(twin, **registered)
-    return None

@@ -14,7 +14,6 @@ from jax import Array
 
 from matinee import devices
 from matinee.envs import compiled
-from matinee.envs.batch import MASK_KEY
 from matinee.envs.compiled import CompiledEnv, Slots
 from matinee.errors import UsageError
 from matinee.spaces.parts import Nest
@@ -26,7 +25,7 @@ Painter = Callable[[Any], np.ndarray]
 @functools.lru_cache(maxsize=devices.MOST_LOADED // 2)
 def _compile(static: compiled.Static, count: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
     def info(env: CompiledEnv, slots: Slots) -> dict[str, Array]:
-        return dict(zip([MASK_KEY], compiled.masks(env, slots), strict=False))
+        return dict(zip(["action_mask"], compiled.masks(env, slots), strict=False))
 
     def reset(arrays: Any, seed: Array) -> Any:
         env = static.join(arrays)

@@ -1,12 +1,13 @@
 """Gymnasium's vector environments, in any of their three autoreset modes, and EnvPool's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from matinee.envs.batch import MASK_KEY, MASK_METHOD, CheckedBatch, Step
+from matinee.envs import masks
+from matinee.envs.batch import CheckedBatch, Step
 from matinee.envs.env_list import refuse_shared
 from matinee.envs.infos import info_of_slot, info_values
 from matinee.errors import UsageError
@@ -14,17 +15,15 @@ from matinee.spaces import Parts, Spaces
 
 
 class VectorBatch(CheckedBatch):
-    def __init__(self, env: VectorEnv[Any, Any, Any], info_keys: Sequence[str] = ()) -> None:
-        super().__init__(
-            Spaces(env.single_observation_space, env.single_action_space), env.num_envs, info_keys
-        )
+    def __init__(self, env: VectorEnv[Any, Any, Any], spaces: Spaces, info_keys: Sequence[str] = ()) -> None:
+        super().__init__(spaces, env.num_envs, info_keys)
         self.env = env
         refuse_shared(env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else ())
         # Older Gymnasium shares `metadata` between vector environments, so the attribute comes first.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._resetting = np.zeros(self.size, bool)
-        self._ask_masks = _mask_method(env) if self.spaces.actions.counts else None
+        self._ask_masks: Callable[[], Any] | None = None
 
     def _start(self, seed: int) -> tuple[Any, dict[str, Any]]:
         return self.env.reset(seed=seed)
@@ -32,6 +31,7 @@ class VectorBatch(CheckedBatch):
     def _reset(self, seeds: list[int]) -> Parts:
         self._resetting = np.zeros(self.size, bool)
         seen, info = self._start(seeds[0])
+        self._ask_masks = _mask_getter(self.env) if self.spaces.actions.counts else None
         self._note_masks(info, ~self._resetting)
         return self._read(seen, (self.size,))
 
@@ -52,7 +52,7 @@ class VectorBatch(CheckedBatch):
         elif self._mode is AutoresetMode.SAME_STEP and done.any():
             next_obs = tuple(array.copy() for array in obs)
             for slot in np.flatnonzero(done).tolist():
-                if (final := info["final_obs"][slot]) is None:
+                if (final := info_of_slot(info, slot).get("final_obs")) is None:
                     valid[slot] = terminated[slot]  # a time limit would bootstrap from what nobody saw
                 else:
                     self._slot = slot
@@ -61,33 +61,46 @@ class VectorBatch(CheckedBatch):
             seen, info = self.env.reset(options={"reset_mask": done})
             obs = self._read(seen, (self.size,))
             self._note_masks(info, done)
-        return Step(next_obs, rewards, terminated, truncated, valid, obs, self._mask, logged)
+        game = self._game(info, rewards, terminated, truncated, valid)
+        return Step(next_obs, rewards, terminated, truncated, valid, obs, self._mask, logged, game)
 
-    def _info_values(self, info: dict[str, Any], done: np.ndarray) -> np.ndarray:
-        final = info.get("final_info", {}) if self._mode is AutoresetMode.SAME_STEP else info
-        infos = (info_of_slot(final if ended else info, slot) for slot, ended in enumerate(done))
+    def _game(self, info: Any, *outcome: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        return None
+
+    def _info_values(self, info: Any, done: np.ndarray) -> np.ndarray:
+        infos = [info_of_slot(info, slot) for slot in range(self.size)]
+        if self._mode is AutoresetMode.SAME_STEP:
+            infos = [
+                each.get("final_info", {}) if ended else each for each, ended in zip(infos, done, strict=True)
+            ]
         return np.array([info_values(each, self._info_keys) for each in infos])
 
-    def _note_masks(self, info: dict[str, Any], acting: np.ndarray) -> None:
+    def _note_masks(self, info: Any, acting: np.ndarray) -> None:
         """Read the masks of the slots whose next action counts."""
-        if MASK_KEY in info and self.spaces.actions.counts:
-            given = {key: info[key] for key in (MASK_KEY, f"_{MASK_KEY}") if key in info}
-            masks = [info_of_slot(given, slot).get(MASK_KEY) for slot in range(self.size)]
-        elif self._ask_masks:
-            masks = self._ask_masks()
-        else:
+        if not self.spaces.actions.counts:
             return
-        for self._slot in np.flatnonzero(acting).tolist():
-            self._allow(self._slot, masks[self._slot])
+        found = [None] * self.size
+        if not isinstance(info, Mapping) or masks.mask_in(info) is not None:
+            found = [masks.mask_in(info_of_slot(info, slot)) for slot in range(self.size)]
+        if self._ask_masks and all(mask is None for mask in found):
+            found = self._ask_masks()
+        for slot in np.flatnonzero(acting).tolist():
+            if found[slot] is not None:
+                self._slot = slot
+                self._allow(slot, found[slot])
         self._slot = None
 
 
-def _mask_method(env: VectorEnv[Any, Any, Any]) -> Callable[[], Any] | None:
+def _mask_getter(env: VectorEnv[Any, Any, Any]) -> Callable[[], Any] | None:
     """The way to ask all the environments for their masks, if they offer one."""
     inner = env.unwrapped
-    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(inner.call("has_wrapper_attr", MASK_METHOD)):
-        return lambda: inner.call(MASK_METHOD)
-    return getattr(env, MASK_METHOD, getattr(inner, MASK_METHOD, None))
+    if isinstance(inner, SyncVectorEnv):
+        getters = [getter for member in inner.envs if (getter := masks.mask_getter(member))]
+        if len(getters) == inner.num_envs:
+            return lambda: [getter() for getter in getters]
+    if isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", "action_masks")):
+        return lambda: inner.call("action_masks")
+    return masks.mask_getter(env)
 
 
 def is_envpool(env: object) -> bool:
@@ -97,13 +110,22 @@ def is_envpool(env: object) -> bool:
 class PoolBatch(VectorBatch):
     """EnvPool takes its seed when it is made, so each reset makes it again, if there is a way to."""
 
-    def __init__(self, pool: Any, info_keys: Sequence[str], remake: Callable[[int], Any] | None) -> None:
+    def __init__(
+        self, pool: Any, spaces: Spaces, info_keys: Sequence[str], remake: Callable[[int], Any] | None
+    ) -> None:
         if pool.config["batch_size"] not in (0, pool.num_envs):
             raise UsageError("Matinee steps all environments together. Make the pool without a batch_size.")
-        super().__init__(pool, info_keys)
+        super().__init__(pool, spaces, info_keys)
         self._remake = remake
 
     def _start(self, seed: int) -> tuple[Any, dict[str, Any]]:
         if self._remake:
             self.env = self._remake(seed >> 1)  # it adds the slot's number, in int32
         return self.env.reset()
+
+    def _game(self, info: Any, *outcome: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Atari may clip its rewards and end at each life, for learning. Its info has the real game."""
+        if not (self.env.config.get("episodic_life") or self.env.config.get("reward_clip")):  # type: ignore[attr-defined]
+            return None
+        _, terminated, truncated, valid = outcome
+        return np.where(valid, info["reward"], 0.0), (terminated & (info["terminated"] > 0)) | truncated

@@ -24,9 +24,9 @@ def _serve(pipe: Any, recipe: bytes, slots: range, info_keys: Sequence[str]) -> 
             method, argument = pipe.recv()
             try:
                 if batch is None:
-                    make = cloudpickle.loads(recipe)
-                    envs = [stack.enter_context(contextlib.closing(make())) for _ in slots]
-                    batch = EnvList(envs, info_keys, slots.start)
+                    make, spaces = cloudpickle.loads(recipe)
+                    envs = [stack.enter_context(contextlib.closing(make(slot))) for slot in slots]
+                    batch = EnvList(envs, spaces, info_keys, slots.start)
                 result = getattr(batch, method)(argument)
             except MatineeError as error:
                 result = error
@@ -39,10 +39,13 @@ class WorkerBatch(Batch):
     """Gives exactly what one `EnvList` of all the environments would."""
 
     def __init__(
-        self, make: Callable[[], Any], spaces: Spaces, size: int, workers: int, info_keys: Sequence[str]
+        self, make: Callable[[int], Any], spaces: Spaces, size: int, workers: int, info_keys: Sequence[str]
     ) -> None:
         super().__init__(spaces, size)
-        recipe, edges = pack("The environment", make), [size * n // workers for n in range(workers + 1)]
+        recipe, edges = (
+            pack("The environment", (make, spaces)),
+            [size * n // workers for n in range(workers + 1)],
+        )
         self._shares = [range(*pair) for pair in itertools.pairwise(edges)]
         self._workers = [Worker(_serve, recipe, share, info_keys) for share in self._shares]
         self._steps = 0
@@ -55,7 +58,7 @@ class WorkerBatch(Batch):
     def step(self, actions: Parts) -> Step:
         self._steps += 1
         steps = self._call("step", [tuple(part[s.start : s.stop] for part in actions) for s in self._shares])
-        next_obs, *outcomes, obs, masks, infos = zip(*steps, strict=True)
+        next_obs, *outcomes, obs, masks, infos, _ = zip(*steps, strict=True)
         reward, terminated, truncated, valid = map(np.concatenate, outcomes)
         info = None if infos[0] is None else np.concatenate(infos)
         return Step(

@@ -7,10 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matinee.ops.distributions import Categorical, Gaussian, Product
+from matinee.ops.distributions import FORBIDDEN, Categorical, Gaussian, Product
 from matinee.spaces.actions import Actions
-
-FORBIDDEN = -1e30  # a logit. Its probability is exactly 0, and unlike −∞ it leaves gradients finite.
 
 
 def distribution(actions: Actions, output: Array, log_std: Any, mask: Array) -> Any:

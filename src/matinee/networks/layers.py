@@ -16,11 +16,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from matinee.config.off_policy import D4PG
+from matinee.config.on_policy import PPO
+from matinee.config.settings import Setting, settings_of_all
 from matinee.errors import UsageError
+from matinee.ops.digest import traced_digest
 
 # None asks for weights of the right shapes only, to be filled from a file.
 Rng = np.random.Generator | None
 
+MOST_CRITICS = 256
 NARROW = 16  # outputs, as in a head
 SMALL = 256 * 64  # entries, as in a minibatch of the usual networks
 FEW_ROWS, FEW_INPUTS = 16, 8  # as when acting on small observations
@@ -57,6 +62,18 @@ class Architecture:
     atoms: int = 1
     layer_norm: bool = False
     action_layer: int = 0
+
+    def check(self) -> None:
+        """Refuse what no config could have asked for, before a file's word allocates anything."""
+        known = settings_of_all(PPO, D4PG)
+        for name in ("hidden", "activation", "shared", "layer_norm", "action_layer"):
+            known[name].check(name, getattr(self, name))
+        for name, usual in (("memory_size", 0), ("atoms", 1)):
+            if getattr(self, name) != usual:
+                known[name].check(name, getattr(self, name))
+        Setting(low=1, high=MOST_CRITICS, type=int).check("critics", self.critics)
+        if not callable(self.network) and self.network not in PPO.NETWORKS:
+            raise UsageError(f"There is no network {self.network!r}.")
 
 
 Initializer = Callable[[np.random.Generator, int, int], np.ndarray]
@@ -144,10 +161,13 @@ class CustomTorso(eqx.Module):
 
     weights: Any
     structure: Any = eqx.field(static=True)
+    layer_norm: bool = eqx.field(static=True)
+    code: str = eqx.field(static=True, default="")  # what it traces to, so that a change compiles anew
 
     def __call__(self, x: Array) -> Array:
         torso = eqx.combine(self.weights, self.structure)
-        return jnp.asarray(jnp.vectorize(torso, signature="(i)->(o)")(x))
+        x = jnp.asarray(jnp.vectorize(torso, signature="(i)->(o)")(x))
+        return jax.nn.standardize(x, epsilon=1e-5) if self.layer_norm else x
 
 
 Torso = MLP | CustomTorso
@@ -163,8 +183,13 @@ def make_torso(
         return MLP(layers, architecture.activation, architecture.layer_norm), widths[-1]
     key = jax.random.key(0 if rng is None else rng.integers(2**31))
     try:
-        torso = CustomTorso(*eqx.partition(architecture.network(inputs, key), eqx.is_inexact_array))
-        return torso, eqx.filter_eval_shape(torso, np.zeros(inputs, np.float32)).shape[-1]
+        weights, structure = eqx.partition(architecture.network(inputs, key), eqx.is_inexact_array)
+        torso, features = (
+            CustomTorso(weights, structure, architecture.layer_norm),
+            np.zeros(inputs, np.float32),
+        )
+        torso = dataclasses.replace(torso, code=traced_digest(CustomTorso.__call__, torso, features))
+        return torso, eqx.filter_eval_shape(torso, features).shape[-1]
     except Exception as error:
         raise UsageError(
             f"network({inputs}, key) must make a module that maps {inputs} features to a vector. "

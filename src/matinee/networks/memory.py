@@ -25,7 +25,10 @@ class GRU(eqx.Module):
     from_memory: Linear
 
     def __init__(self, rng: Rng, inputs: int, size: int) -> None:
-        self.from_input = Linear(rng, inputs, 3 * size, orthogonal(1.0))
+        # Spread over so many gates, a few inputs would barely move the memory, and a policy would settle
+        # before it counted. This gain drives each gate about as hard as one feature varies.
+        gain = max(3 * size / inputs, 1) ** 0.5
+        self.from_input = Linear(rng, inputs, 3 * size, orthogonal(gain))
         self.from_memory = Linear(rng, size, 3 * size, orthogonal(1.0))
         # With gates half open, a cue would fade before any reward could show its worth
         # (Tallec and Ollivier 2018).

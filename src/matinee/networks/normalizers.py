@@ -7,15 +7,17 @@ from typing import Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from matinee.networks.vision import in_blocks
+from matinee.ops.extreme_rewards import Tempering
 from matinee.ops.income import Income
+from matinee.ops.standardizer import LIMIT, Standardizer, standard_score
 from matinee.ops.statistics import RunningMoments
 from matinee.spaces import Parts, Spaces
 from matinee.spaces.observations import Image
 
-FEATURE_LIMIT = 10.0  # in standard deviations
 LEAST_SCALE = 1e-4  # of the offset, below which differences between rewards are mostly rounding
 PIXEL_STRIDE = 3  # every third row and column of an image is plenty for its statistics
 
@@ -23,40 +25,43 @@ PIXEL_STRIDE = 3  # every third row and column of an image is plenty for its sta
 class Normalizers(eqx.Module):
     """Part of the policy. Statistics that are switched off are None."""
 
-    observations: RunningMoments | None
+    observations: Standardizer | None
     returns: RunningMoments | None
     income: Income | None
     pixels: tuple[RunningMoments, ...]  # of each channel of each image
+    tempering: Tempering | None
     spaces: Spaces = eqx.field(static=True)
 
     @classmethod
     def empty(cls, spaces: Spaces, observations: bool, rewards: bool, centered: bool = False) -> Self:
         return cls(
-            RunningMoments.empty((spaces.observations.num_quantities,)) if observations else None,
+            Standardizer.empty(spaces.observations.num_quantities) if observations else None,
             RunningMoments.empty(()) if rewards else None,
             Income.empty() if rewards and centered else None,
             tuple(
                 RunningMoments.empty(image.shape[2:]) for image in spaces.observations.images if observations
             ),
+            Tempering.none() if rewards else None,
             spaces,
         )
 
     def features(self, obs: Parts) -> Array:
         """The network's input for raw observations: shape (..., spaces.observations.size).
 
-        An action mask may follow the observation's parts, and then follows the features too.
+        An action mask may follow the observation's parts or be one of them, and then follows the features.
         """
         layout = self.spaces.observations
         one_hots = [
-            jax.nn.one_hot(self._flat(obs, position)[..., entry] - start, count, dtype=jnp.float32)
+            _one_hots(self._flat(obs, position), part.categories)
             for position, part in enumerate(layout.parts)
-            for entry, (start, count) in enumerate(part.categories)
+            if part.categories
         ]
-        quantities = self._quantities(obs)
+        quantities = self.quantities(obs)
         if self.observations is not None:
-            quantities = _standardized(quantities, self.observations.mean, self.observations.std)
+            quantities = self.observations(quantities)
         images = [self._image_features(obs, number) for number in range(len(layout.images))]
-        masks = [jnp.asarray(mask, jnp.float32) for mask in obs[len(layout.parts) :]]
+        mask = self.spaces.allowed(obs, obs[-1] if len(obs) > len(layout.parts) else None)
+        masks = [] if mask is None else [jnp.asarray(mask, jnp.float32)]
         return jnp.concatenate([quantities, *one_hots, *images, *masks], axis=-1)
 
     @property
@@ -69,7 +74,12 @@ class Normalizers(eqx.Module):
         """Critics learn values in units of this: the root mean square of discounted, centred returns."""
         if self.returns is None:
             return jnp.ones((), jnp.float32)
-        return _or_one(jnp.maximum(self.returns.root_mean_square, LEAST_SCALE * jnp.abs(self.value_offset)))
+        scale = jnp.maximum(self.returns.root_mean_square, LEAST_SCALE * jnp.abs(self.value_offset))
+        return jnp.where(scale > 0, scale, 1)
+
+    def tempered(self, reward: Array, terminated: Array, gamma: float) -> Array:
+        """Rewards with any extremes brought within reach of the others."""
+        return reward if self.tempering is None else self.tempering(reward, terminated, gamma)
 
     def centered(self, reward: Array, discount: Array) -> Array:
         """The reward for which V − c = reward + discount · (V′ − c). No policy's rank changes."""
@@ -87,7 +97,7 @@ class Normalizers(eqx.Module):
             )
             for moments, image in zip(self.pixels, self.spaces.observations.images, strict=True)
         )
-        observations = self.observations.update(self._quantities(obs), valid)
+        observations = self.observations.update(self.quantities(obs), valid)
         return dataclasses.replace(self, observations=observations, pixels=pixels)
 
     def with_income(self, reward: Array, discount: Array, valid: Array) -> "Normalizers":
@@ -100,11 +110,21 @@ class Normalizers(eqx.Module):
             return self
         return dataclasses.replace(self, returns=self.returns.update(returns, valid))
 
+    def forgetting_rewards(self, condition: Array) -> "Normalizers":
+        """With the statistics of rewards back at their start, if the condition holds."""
+        fresh = Normalizers.empty(self.spaces, False, self.returns is not None, self.income is not None)
+        returns, income = jax.tree.map(
+            lambda new, old: jnp.where(condition, new, old),
+            (fresh.returns, fresh.income),
+            (self.returns, self.income),
+        )
+        return dataclasses.replace(self, returns=returns, income=income)
+
     def _flat(self, obs: Parts, position: int) -> Array:
         array, part = obs[position], self.spaces.observations.parts[position]
         return jnp.reshape(array, (*array.shape[: array.ndim - len(part.shape)], part.size))
 
-    def _quantities(self, obs: Parts) -> Array:
+    def quantities(self, obs: Parts) -> Array:
         columns = [self._flat(obs, at).astype(jnp.float32) for at in self.spaces.observations.quantities]
         return jnp.concatenate(columns or [self._flat(obs, 0)[..., :0].astype(jnp.float32)], axis=-1)
 
@@ -124,18 +144,16 @@ class Normalizers(eqx.Module):
         pixels = in_blocks(raw, image.patch).astype(jnp.float32)
         if self.pixels:
             moments = self.pixels[number]
-            pixels = _standardized(
-                pixels, *(jnp.tile(x, image.patch**2) for x in (moments.mean, moments.std))
-            )
+            mean, std = (jnp.tile(x, image.patch**2) for x in (moments.mean, moments.std))
+            pixels = jnp.clip(standard_score(pixels, mean, std), -LIMIT, LIMIT)
         elif raw.dtype == jnp.uint8:
             pixels /= 255
         return pixels.reshape(*raw.shape[:-3], math.prod(image.patches))
 
 
-def _standardized(values: Array, mean: Array, std: Array) -> Array:
-    return jnp.clip((values - mean) / _or_one(std), -FEATURE_LIMIT, FEATURE_LIMIT)
-
-
-def _or_one(scale: Array) -> Array:
-    # An added epsilon would swamp quantities whose units make them tiny.
-    return jnp.where(scale > 0, scale, 1)
+def _one_hots(entries: Array, categories: tuple[tuple[int, int], ...]) -> Array:
+    """Each entry's one-hot vector, end to end. One comparison makes them all, however many they are."""
+    owners = np.repeat(np.arange(len(categories)), [count for _, count in categories])
+    options = np.concatenate([np.arange(start, start + count, dtype=np.int32) for start, count in categories])
+    repeated = entries if len(categories) == 1 else entries[..., owners]
+    return (repeated == options).astype(jnp.float32)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+FORBIDDEN = -1e30  # a logit. Its probability is exactly 0, and unlike −∞ it leaves gradients finite.
 
 
 class Categorical(NamedTuple):
@@ -32,6 +33,16 @@ class Categorical(NamedTuple):
 
     def entropy(self) -> Array:
         return -self._expectation(jax.nn.log_softmax(self.logits))
+
+    def log_barrier(self) -> Array:
+        """The mean of log π over the allowed options (Agarwal et al. 2021).
+
+        As a bonus it pushes an unlikely option back up however unlikely it is, where entropy lets it go.
+        """
+        allowed = self.logits > FORBIDDEN
+        return jnp.where(allowed, jax.nn.log_softmax(self.logits), 0).sum(-1) / jnp.maximum(
+            allowed.sum(-1), 1
+        )
 
     def kl(self, other: "Categorical") -> Array:
         """KL(self ‖ other)."""
@@ -61,6 +72,10 @@ class Gaussian(NamedTuple):
 
     def entropy(self) -> Array:
         return jnp.broadcast_to(self.log_std + 0.5 + LOG_SQRT_2PI, self.mean.shape).sum(-1)
+
+    def log_barrier(self) -> Array:
+        """0, since the entropy of a Gaussian never stops pushing its spread up."""
+        return jnp.zeros_like(self.mean[..., 0])
 
     def kl(self, other: "Gaussian") -> Array:
         """KL(self ‖ other)."""
@@ -92,6 +107,9 @@ class Product(NamedTuple):
 
     def entropy(self) -> Array:
         return self.categories.entropy().sum(-1) + self.amounts.entropy()
+
+    def log_barrier(self) -> Array:
+        return self.categories.log_barrier().sum(-1)
 
     def kl(self, other: "Product") -> Array:
         """KL(self ‖ other)."""

@@ -33,6 +33,6 @@ class Income(NamedTuple):
         makes states that were not yet visited look better, which drives the search for a distant goal.
         """
         mean, let_go = self.all_steps.mean
-        spread = jnp.where(self.inner_steps.seen.any(), self.inner_steps.std, self.all_steps.std[0])
+        spread = jnp.where(self.inner_steps.size > 0, self.inner_steps.std, self.all_steps.std[0])
         steady = mean - jnp.clip(mean, -HARMLESS * spread, HARMLESS * spread)
         return jnp.where(spread > 0, steady / jnp.maximum(let_go, 1 / LONGEST_HORIZON), 0)

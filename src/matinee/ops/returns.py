@@ -9,6 +9,7 @@ from jax import Array
 
 from matinee.errors import UsageError
 from matinee.ops.arrays import Numbers, as_floats, fraction, same_shape
+from matinee.ops.income import LONGEST_HORIZON
 from matinee.ops.statistics import center, masked_mean
 
 
@@ -85,6 +86,11 @@ def discounted_sums(carried: Array, rewards: Array, dones: Array, gamma: Numbers
         return decay * (carried + reward), carried + reward
 
     return jax.lax.scan(step, carried, (rewards, jnp.where(dones, 0, fraction("gamma", gamma))))
+
+
+def horizon(gamma: float) -> Array:
+    """1 / (1 − γ): the steps that a discounted return is worth."""
+    return 1 / jnp.maximum(1 - gamma, 1 / LONGEST_HORIZON)
 
 
 def n_step_return(rewards: Array, discounts: Array, taken: Array) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """Means and variances that skip invalid rows, and keep their precision in float32."""
 
+import math
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
@@ -44,17 +45,32 @@ def explained_variance(predictions: Array, targets: Array, valid: Array | None =
 
 
 class RunningMoments(NamedTuple):
-    """The mean and spread of every row seen so far (Chan, Golub and LeVeque 1979)."""
+    """The mean and spread of each entry's values so far (Chan, Golub and LeVeque 1979)."""
 
     mean: Array
     unit: Array  # a power of two near the largest value, so that squares of 1e30 or 1e-30 fit in float32
     variance: Array  # in that unit, squared
-    seen: Array  # rows, as two uint32 words, high first: int32 would overflow, and float32 stop growing
+    size: Array  # how many values. A float cannot overflow: it stops growing, and old values slowly fade.
 
     @classmethod
     def empty(cls, shape: tuple[int, ...]) -> Self:
-        mean, unit, variance = (jnp.full(shape, value, jnp.float32) for value in (0, SMALLEST_UNIT, 0))
-        return cls(mean, unit, variance, jnp.zeros(2, jnp.uint32))
+        return cls(*(jnp.full(shape, value, jnp.float32) for value in (0, SMALLEST_UNIT, 0, 0)))
+
+    @classmethod
+    def of(cls, rows: Array, counted: Array) -> Self:
+        """The moments of each column's `counted` values. Both arrays have the shape (rows, ...)."""
+        rows = jnp.where(counted, rows, 0)
+        unit = jnp.maximum(_largest_power_of_two(rows), SMALLEST_UNIT)
+        size = counted.sum(0, dtype=jnp.float32)
+
+        def mean(values: Array) -> Array:
+            return jnp.where(counted, values, 0).sum(0) / jnp.maximum(size, 1)
+
+        # As in `center`, measuring from one of the values makes a constant's variance exactly 0.
+        rows /= unit
+        origin = jnp.where(counted[0], rows[0], mean(rows))
+        offset = mean(rows - origin)
+        return cls((origin + offset) * unit, unit, mean((rows - origin - offset) ** 2), size)
 
     @property
     def std(self) -> Array:
@@ -64,27 +80,26 @@ class RunningMoments(NamedTuple):
     def root_mean_square(self) -> Array:
         return jnp.sqrt(self.variance + (self.mean / self.unit) ** 2) * self.unit
 
-    def update(self, rows: Array, valid: Array) -> "RunningMoments":
-        """Add the `valid` rows. Any axes between those of `valid` and of the mean are averaged over."""
-        added = valid.sum(dtype=jnp.uint32)
-        low = self.seen[1] + added
-        high = self.seen[0] + (low < added)
-        share = added / jnp.maximum(high.astype(jnp.float32) * 2.0**32 + low, 1)
-        leading = rows.shape[: rows.ndim - self.mean.ndim]
-        valid = jnp.broadcast_to(jnp.expand_dims(valid, range(valid.ndim, len(leading))), leading)
-        unit = jnp.maximum(self.unit, _largest_power_of_two(rows, tuple(range(len(leading)))))
-        mean, variance = mean_and_variance(rows / unit, valid)
-        shift = mean - self.mean / unit
-        before = self.variance / (unit / self.unit) ** 2
-        return RunningMoments(
-            (self.mean / unit + share * shift) * unit,
-            unit,
-            (1 - share) * (before + share * shift**2) + share * variance,
-            jnp.stack([high, low]),
-        )
+    def update(self, values: Array, valid: Array) -> "RunningMoments":
+        """Add the `valid` values. `valid` covers their first axes, or all of them."""
+        valid = jnp.broadcast_to(jnp.expand_dims(valid, range(valid.ndim, values.ndim)), values.shape)
+        shape = (math.prod(values.shape[: values.ndim - self.mean.ndim]), *self.mean.shape)
+        return self.merge(RunningMoments.of(values.reshape(shape), valid.reshape(shape)))
+
+    def merge(self, other: "RunningMoments") -> "RunningMoments":
+        unit, size = jnp.maximum(self.unit, other.unit), self.size + other.size
+        share = other.size / jnp.maximum(size, 1)
+        shift = other.mean / unit - self.mean / unit
+        mine, theirs = (each.variance / (unit / each.unit) ** 2 for each in (self, other))
+        variance = (1 - share) * (mine + share * shift**2) + share * theirs
+        return RunningMoments((self.mean / unit + share * shift) * unit, unit, variance, size)
+
+    def unless(self, condition: Array, other: "RunningMoments") -> "RunningMoments":
+        """These moments, but the other's for each entry where the condition holds."""
+        return RunningMoments(*(jnp.where(condition, b, a) for a, b in zip(self, other, strict=True)))
 
 
-def _largest_power_of_two(x: Array, axes: tuple[int, ...]) -> Array:
-    """The largest |x| with its fraction's bits cleared. Dividing by that rounds nothing."""
-    exponents = x.view(jnp.uint32) & jnp.uint32(0x7F800000)  # XLA compares integers far faster than floats
-    return jnp.minimum(exponents.max(axes).view(jnp.float32), 1 / SMALLEST_UNIT)
+def _largest_power_of_two(rows: Array) -> Array:
+    """Each column's largest |x| with its fraction's bits cleared. Dividing by that rounds nothing."""
+    exponents = rows.view(jnp.uint32) & jnp.uint32(0x7F800000)  # XLA compares integers far faster than floats
+    return jnp.minimum(exponents.max(0).view(jnp.float32), 1 / SMALLEST_UNIT)

@@ -12,11 +12,14 @@ import safetensors
 from matinee.config.env_record import last_name
 from matinee.config.settings import settings_of
 from matinee.errors import UsageError
+from matinee.runs import migrations
 from matinee.runs.description import Description
 from matinee.runs.files import load_tensors, reading, save_tensors
 from matinee.runs.policy_file import CUSTOM
 from matinee.runs.run import Job
+from matinee.spaces import Spaces
 from matinee.training.trees import Arrays, trimmed
+from matinee.version import refuse_newer
 
 GROUPS = ("state", "running", "best")
 
@@ -50,8 +53,12 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        data, tensors = load_tensors(path, "checkpoint")
+        version, data, tensors = load_tensors(path, "checkpoint")
         with reading(path, "checkpoint"):
+            if version == 1:
+                data["spaces"] = migrations.spaces_from_1(data["spaces"])
+                for prefix in ("state.training.normalizers.", "best.normalizers."):
+                    tensors = migrations.normalizers_from_1(tensors, prefix)
             logs = {
                 table: {name: tensors.pop(f"logs.{table}.{name}") for name in names}
                 for table, names in data["logs"].items()
@@ -61,7 +68,12 @@ class Checkpoint:
                 group, _, rest = name.partition(".")
                 groups[group][rest] = tensor
             numbers = int(data["steps"]), float(data["seconds"]), data["reached"]
-            return cls(Description.from_data(data["run"]), data["spaces"], *numbers, logs, *groups.values())
+            description = Description.from_data(data["run"])
+            if version == 1:
+                groups["state"].update(
+                    migrations.watch_after_1(groups["state"], description.settings, numbers[0])
+                )
+            return cls(description, data["spaces"], *numbers, logs, *groups.values())
 
     @staticmethod
     def steps_in(path: Path) -> int:
@@ -70,6 +82,19 @@ class Checkpoint:
             return 0
         with reading(path, "checkpoint"), safetensors.safe_open(path, "numpy") as file:
             return int(json.loads(file.metadata()["description"])["steps"])
+
+    @staticmethod
+    def spaces_in(path: Path) -> Spaces | None:
+        """The same for its spaces."""
+        if not path.exists():
+            return None
+        with reading(path, "checkpoint"), safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata()
+            refuse_newer(path, header["format_version"])
+            data = json.loads(header["description"])["spaces"]
+            return Spaces.from_data(
+                migrations.spaces_from_1(data) if header["format_version"] == "1" else data
+            )
 
     def check_fit(self, job: Job, now: Description, spaces: Any) -> None:
         """Refuse to go on as another run. The budget may grow, and floats may change with a warning."""

@@ -17,6 +17,7 @@ from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
 from matinee.config.settings import SEED, settings_of
 from matinee.errors import UsageError
+from matinee.runs import migrations
 from matinee.runs.files import CONFIG, reading
 from matinee.runs.policy_file import named_network, network_name
 from matinee.version import FORMAT_VERSION, __version__, refuse_newer
@@ -64,6 +65,8 @@ class Description:
         )
         if "matinee" not in data["versions"] or "steps" not in settings:  # the first comes last in the file
             raise ValueError("it is cut short")
+        if data["format_version"] == 1:
+            settings = migrations.settings_from_1(settings)
         return cls(str(data["algorithm"]), SEED.check("seed", data["seed"]), record, settings, options)
 
     @classmethod

@@ -15,11 +15,12 @@ from matinee.envs.source import Source, name_of, open_env
 from matinee.errors import Diverged, RunError, UsageError, import_extra
 from matinee.runs.checkpoint import Checkpoint
 from matinee.runs.description import Description
-from matinee.runs.files import CURVE
+from matinee.runs.files import CHECKPOINT, CURVE
 from matinee.runs.folder import RunFolder, last_checkpoint, locked, refuse_occupied
 from matinee.runs.plots import plot_run
 from matinee.runs.run import Job, Run
 from matinee.runs.session import Session
+from matinee.spaces import Findings
 from matinee.training.actors.collector import ActorCollector
 from matinee.training.collector import Collector
 from matinee.training.evaluation import judging
@@ -33,7 +34,8 @@ Watch = Callable[[Job, Run], None]
 
 
 def open_job(job: Job) -> contextlib.AbstractContextManager[Source]:
-    return open_env(job.env, job.env_kwargs, job.backend, job.options.workers, job.options.log_info)
+    options = job.options
+    return open_env(job.env, job.env_kwargs, job.backend, options.workers, options.log_info, (job.seed,))
 
 
 def check_job(job: Job, source: Source, lane: int = 0) -> tuple[Plan, Any]:
@@ -68,6 +70,9 @@ def execute_together(
 ) -> list[Run | BaseException]:
     """Each job's run, or what ended it. Several jobs must share their program, budget, options and step."""
     started, first = time.perf_counter(), jobs[0]
+    stored = Checkpoint.spaces_in(first.out / CHECKPOINT) if first.resumes and first.out else None
+    if stored and stored.with_findings(Findings()) == source.declared:
+        source.spaces = stored  # the networks were trained on what the first look showed
     plan, usual_device = check_job(first, source, lane)
     plans = [plan, *(plan.with_config(job.config) for job in jobs[1:])]
     if first.eval_env is not None:
@@ -86,7 +91,7 @@ def execute_together(
         sessions = []
         for job, policy, checkpoint in zip(jobs, collector.policies(), saved, strict=True):
             where = devices.describe(collector.device)
-            sessions.append(session := Session(job, source.record, where, policy, judge(job.seed), started))
+            sessions.append(session := Session(job, source, where, policy, judge(job.seed), started))
             if checkpoint:
                 session.restore(checkpoint, collector.KEEPS_EPISODES)
             if job.out:

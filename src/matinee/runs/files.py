@@ -116,7 +116,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise UsageError(f"{path} is damaged, or is not a Matinee {kind}: {cause}.") from error
 
 
-def load_tensors(path: Path, kind: str) -> tuple[Any, dict[str, np.ndarray]]:
+def load_tensors(path: Path, kind: str) -> tuple[int, Any, dict[str, np.ndarray]]:
+    """A file's format version, its description and its tensors."""
     with reading(path, kind), safetensors.safe_open(path, "numpy") as file:
         header = file.metadata() or {}
         if header.get("format") != f"matinee-{kind}":
@@ -125,4 +126,4 @@ def load_tensors(path: Path, kind: str) -> tuple[Any, dict[str, np.ndarray]]:
         tensors = file.get_tensors()
         if _checksum(header, tensors) != header["crc32"]:
             raise ValueError("its checksum does not match")
-        return json.loads(header["description"]), tensors
+        return int(header["format_version"]), json.loads(header["description"]), tensors

@@ -15,8 +15,9 @@ from matinee.networks.actor_q import ActorQ
 from matinee.networks.agent import Networks
 from matinee.networks.layers import Architecture
 from matinee.networks.normalizers import Normalizers
+from matinee.runs import migrations
 from matinee.runs.files import load_tensors, reading, save_tensors
-from matinee.spaces.description import Spaces, rebuild
+from matinee.spaces import Spaces
 from matinee.training.policy import Policy
 from matinee.training.trees import named
 
@@ -43,16 +44,23 @@ def named_network(stored: str, given: Callable[..., Any] | None) -> str | Callab
 
 
 def policy_tensors(policy: Policy) -> dict[str, np.ndarray]:
-    return named(dict(zip(("networks", "normalizers"), policy.weights, strict=True)))
+    return _named(policy.weights)
 
 
-def with_tensors(like: Policy, tensors: Mapping[str, np.ndarray]) -> Policy:
-    expected = policy_tensors(like)
+def _named(weights: tuple[Networks, Normalizers]) -> dict[str, np.ndarray]:
+    return named(dict(zip(("networks", "normalizers"), weights, strict=True)))
+
+
+def with_tensors(
+    like: tuple[Networks, Normalizers], tensors: Mapping[str, np.ndarray], masked: bool
+) -> Policy:
+    """A policy with weights of the same shapes. Those of `like` are never read, and may be only shapes."""
+    expected = _named(like)
     found, wanted = ({(name, x.shape, x.dtype) for name, x in side.items()} for side in (tensors, expected))
     if found != wanted:
         raise UsageError(f"The policy's weight {min(found ^ wanted)[0]} does not fit its network.")
-    networks, normalizers = jax.tree.unflatten(jax.tree.structure(like.weights), map(tensors.get, expected))
-    return Policy(networks, normalizers, like.masked)
+    networks, normalizers = jax.tree.unflatten(jax.tree.structure(like), map(tensors.get, expected))
+    return Policy(networks, normalizers, masked)
 
 
 def save_policy(policy: Policy, path: Path) -> None:
@@ -72,8 +80,12 @@ def save_policy(policy: Policy, path: Path) -> None:
 
 
 def load_policy(path: Path, network: Callable[..., Any] | None) -> Policy:
-    description, tensors = load_tensors(path, "policy")
+    version, description, tensors = load_tensors(path, "policy")
     with reading(path, "policy"):
+        if version == 1:
+            description["architecture"] = migrations.settings_from_1(description["architecture"])
+            description["spaces"] = migrations.spaces_from_1(description["spaces"])
+            tensors = migrations.normalizers_from_1(tensors, "normalizers.")
         fields = description["architecture"]
         torso = named_network(fields["network"], network)
         architecture = Architecture(**fields | {"hidden": tuple(fields["hidden"]), "network": torso})
@@ -81,12 +93,11 @@ def load_policy(path: Path, network: Callable[..., Any] | None) -> Policy:
             raise UsageError(
                 f"{path} has networks of the kind {architecture.kind!r}, unknown to this Matinee."
             )
-        sides = [rebuild(description["spaces"][side]) for side in ("observation", "action")]
-        spaces = Spaces(sides[0], sides[1], architecture.network)
+        architecture.check()
+        spaces = Spaces.from_data(description["spaces"], architecture.network)
         switches = [
             description[name] for name in ("normalize_observations", "normalize_rewards", "center_rewards")
         ]
         networks = NETWORKS[architecture.kind](None, spaces, architecture)
-        blank = jax.eval_shape(lambda: Normalizers.empty(spaces, *switches))
-        normalizers = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), blank)
-        return with_tensors(Policy(networks, normalizers, bool(description["masked"])), tensors)
+        normalizers = jax.eval_shape(lambda: Normalizers.empty(spaces, *switches))
+        return with_tensors((networks, normalizers), tensors, bool(description["masked"]))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from matinee.config.env_record import EnvRecord
+from matinee.envs.source import Source
 from matinee.errors import RunError
 from matinee.runs.checkpoint import Checkpoint
 from matinee.runs.description import Description
@@ -29,13 +29,14 @@ class Session:
     def __init__(
         self,
         job: Job,
-        env: EnvRecord,
+        source: Source,
         device: str,
         policy: Policy,
         judge: Callable[[Policy], float],
         started: float,
     ) -> None:
-        self.job = job
+        self.job, env = job, source.record
+        self._callers_generators = source.callers_generators
         self.description = Description.of(job.config, env, job.seed, job.options)
         self.status: Status = "unfinished"
         self.failure: BaseException | None = None
@@ -54,7 +55,7 @@ class Session:
         self._started -= saved.seconds
         for name, columns in saved.logs.items():
             self._tables[name].append(columns)
-        self._best = with_tensors(self.policy, saved.best) if saved.best else None
+        self._best = with_tensors(self.policy.weights, saved.best, self.policy.masked) if saved.best else None
         if saved.reached is not None and saved.reached == self.job.options.stop_at:
             self.status, self._reached = "stopped", saved.reached
         elif self.steps >= self.job.config.steps:
@@ -124,8 +125,10 @@ class Session:
                 self.status, self._reached = "stopped", job.options.stop_at
         if self.status == "unfinished" and self.steps >= job.config.steps:
             self.status = "finished"
-        if job.callback and job.callback(self.run) and self.status == "unfinished":
-            self.status = "stopped"
+        if job.callback:
+            with self._callers_generators.lent():
+                if job.callback(self.run) and self.status == "unfinished":
+                    self.status = "stopped"
 
     def _log(self, rows: dict[str, Columns]) -> None:
         for name, columns in rows.items():

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,14 @@ from matinee.envs.vector_batch import VectorBatch, is_envpool
 from matinee.errors import EnvError, UsageError, import_extra
 from matinee.runs import screens
 from matinee.spaces import Parts
+from matinee.training.evaluation import spaces_for
 
 USUAL_FPS = 30  # for an environment whose metadata has no render_fps
 
 
 @contextlib.contextmanager
 def stage(
+    policy: Callable[..., Any],
     env: EnvLike,
     env_kwargs: Mapping[str, Any] | None,
     backend: Backend,
@@ -43,7 +45,7 @@ def stage(
     human = kwargs.get("render_mode", getattr(env, "render_mode", None)) == "human"
     if is_unity or (human and not video):  # it has a window of its own
         with open_env(env, kwargs, backend) as source:
-            yield source.batch(source.own_count or 1)
+            yield source.batch(source.own_count or 1, spaces_for(policy, source))
         return
     with contextlib.ExitStack() as stack:
         source = _open_drawing(stack, env, kwargs, backend)
@@ -51,7 +53,14 @@ def stage(
             raise _cannot_draw(source.record.name, "a compiled environment has no render")
         fps = fps or source.first.metadata.get("render_fps") or USUAL_FPS
         screen = screens.video(video, fps) if video else screens.window(source.record.name, fps)
-        yield Filmed(source.batch(source.own_count or 1), source.record.name, stack.enter_context(screen))
+        envs = source.batch(source.own_count or 1, spaces_for(policy, source))
+        if (
+            isinstance(source.first, gym.Env)
+            and source.first.render_mode is None
+            and not source.is_ready_made
+        ):
+            source.first.unwrapped.render_mode = "rgb_array"
+        yield Filmed(envs, source.record.name, stack.enter_context(screen))
 
 
 def _open_drawing(
@@ -63,10 +72,7 @@ def _open_drawing(
             warnings.filterwarnings("ignore", ".*not in the possible render_modes")  # `draw` says it better
             return stack.enter_context(open_env(env, kwargs | {"render_mode": "rgb_array"}, backend))
     except UsageError:
-        source = stack.enter_context(open_env(env, kwargs, backend))  # which raises any other cause again
-    if isinstance(source.first, gym.Env) and source.first.render_mode is None and not source.is_ready_made:
-        source.first.unwrapped.render_mode = "rgb_array"
-    return source
+        return stack.enter_context(open_env(env, kwargs, backend))  # which raises any other cause again
 
 
 def _cannot_draw(name: str, cause: str) -> UsageError:
@@ -119,7 +125,7 @@ class Filmed(Batch):
         self._first = None
         if isinstance(envs, EnvList):
             self._first = LastFrame(envs.envs[0], name)
-            envs = EnvList([self._first, *envs.envs[1:]])
+            envs = EnvList([self._first, *envs.envs[1:]], envs.spaces)
         self._envs, self._name, self._show = envs, name, show
         self._begun = self._ended = False
         self._frame_size: tuple[int, int] | None = None
@@ -134,7 +140,7 @@ class Filmed(Batch):
             self._film()
         step = self._envs.step(actions)
         if not self._ended:
-            self._ended = step.terminated[0] or step.truncated[0]
+            self._ended = step.scored[1][0]
             self._film()
         return step
 

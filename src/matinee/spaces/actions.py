@@ -14,21 +14,14 @@ from matinee.errors import UsageError
 from matinee.spaces.parts import Nest, Part, Parts
 
 FLOAT32 = np.dtype(np.float32)
-
-
-def _is_real(bounds: np.ndarray) -> np.ndarray:
-    """People write a huge round number, or the largest of a type, to mean "no bound"."""
-    size = np.clip(np.abs(bounds), 1, 1e30)
-    is_round = np.isclose(size, 10 ** np.log10(size).round(), rtol=1e-6) | np.isclose(
-        size, 2 ** np.log2(size).round(), rtol=1e-6
-    )
-    return np.asarray((size < 0.99e9) | ((size < 1e18) & ~is_round))
+NO_BOUND = 1e18  # people write the largest number of a type to mean that
 
 
 class Actions(Nest):
     """Amounts are in units where each bounded entry runs from −1 to 1."""
 
-    def __init__(self, space: gym.Space[Any]) -> None:
+    def __init__(self, space: gym.Space[Any], units: Mapping[int, float] | None = None) -> None:
+        """`units` has the usual size of each amount whose bounds are known not to be real."""
         super().__init__(space)
         self.parts = tuple(
             part._replace(categories=((0, 2),) * part.size)
@@ -46,10 +39,16 @@ class Actions(Nest):
         self.is_one_index = len(self.counts) == 1 and not self.num_amounts
         if not self.size:
             raise UsageError(f"The action space {space} is empty.")
-        self.bounded = _is_real(low) & _is_real(high)
-        # Other entries keep their own units, and start from the allowed value nearest to 0.
+        self.reach, self.symmetric = np.maximum(-low, high), low == -high
+        self.bounded, unit = self.reach < NO_BOUND, np.ones(low.size)
+        for entry, size in (units or {}).items():
+            self.bounded[entry], unit[entry] = False, size
+        # An entry without bounds starts from the allowed value nearest to 0.
         nearest = np.clip(0, low, high)
-        bottom, top = np.where(self.bounded, low, nearest - 1), np.where(self.bounded, high, nearest + 1)
+        bottom, top = (
+            np.where(self.bounded, low, nearest - unit),
+            np.where(self.bounded, high, nearest + unit),
+        )
         self._center, self._half_width = np.float32((top + bottom) / 2), np.float32((top - bottom) / 2)
         largest = np.finfo(np.float32).max
         self._low, self._high = (np.float32(np.clip(bound, -largest, largest)) for bound in (low, high))
@@ -86,12 +85,15 @@ class Actions(Nest):
         part = self.parts[0]
         return batch[0][slot] if part.categories and not part.shape else batch[0][slot, ...]
 
-    def random(self, rng: np.random.Generator, count: int, mask: np.ndarray | None) -> Parts:
-        """Actions drawn evenly from those allowed."""
+    def random(
+        self, rng: np.random.Generator, count: int, mask: np.ndarray | None, at_ends: bool = False
+    ) -> Parts:
+        """Actions drawn evenly from those allowed, or with each amount at one end of its range."""
         scores = rng.random((count, self.num_logits)) + (0 if mask is None else mask)
         ends = zip(self._first_logits, self.counts, strict=False)
         indices = [scores[:, start : start + options].argmax(1) for start, options in ends]
-        choice = np.column_stack([*indices, rng.uniform(-1, 1, (count, self.num_amounts))]).astype(np.float32)
+        amounts = rng.uniform(-1, 1, (count, self.num_amounts))
+        choice = np.column_stack([*indices, np.sign(amounts) if at_ends else amounts]).astype(np.float32)
         return self.to_numpy(self.decode(choice[:, 0] if self.is_one_index else choice))
 
     def read_mask(self, mask: Any) -> np.ndarray:

@@ -1,18 +1,24 @@
 """Gymnasium spaces as plain data, and as one hashable description of a task's inputs and outputs."""
 
+import dataclasses
 import json
-from typing import Any
+import math
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 
 from matinee.errors import UsageError
 from matinee.spaces.actions import Actions
+from matinee.spaces.findings import Findings
 from matinee.spaces.observations import Observations
+from matinee.spaces.parts import Parts
+
+MAX_FEATURES = 2**25  # entries of a space, with each option of a category as one
 
 
-def describe(space: gym.Space[Any]) -> dict[str, Any]:
-    """The space as JSON data."""
+def describe(space: gym.Space[Any], name: str) -> dict[str, Any]:
+    """The space as JSON data. `name` is what a message calls it."""
     match space:
         case gym.spaces.Box():
             low, high = (_compact(bound) for bound in (space.low, space.high))
@@ -26,13 +32,39 @@ def describe(space: gym.Space[Any]) -> dict[str, Any]:
         case gym.spaces.MultiBinary():
             return {"type": "MultiBinary", "n": space.n}
         case gym.spaces.Tuple():
-            return {"type": "Tuple", "spaces": [describe(part) for part in space.spaces]}
+            parts = [describe(part, f"{name}[{index}]") for index, part in enumerate(space.spaces)]
+            return {"type": "Tuple", "spaces": parts}
         case gym.spaces.Dict() if all(isinstance(key, str | int) for key in space.spaces):
-            return {"type": "Dict", "spaces": [[key, describe(part)] for key, part in space.spaces.items()]}
+            pairs = [[key, describe(part, f"{name}[{key!r}]")] for key, part in space.spaces.items()]
+            return {"type": "Dict", "spaces": pairs}
+    cure = "Encode it in numbers of a fixed shape"
+    if name.startswith("observation["):
+        cure += ", or leave it out with gymnasium.wrappers.FilterObservation"
     raise UsageError(
-        f"Matinee cannot use the space {space}. It takes Box, Discrete, MultiDiscrete and MultiBinary, "
-        "alone or nested in a Tuple or in a Dict with names or numbers as keys."
+        f"Matinee cannot use the {name}, whose space is {space!r:.200}. It takes Box, Discrete, "
+        "MultiDiscrete and MultiBinary, alone or nested in a Tuple or in a Dict with names or numbers as "
+        f"keys. {cure}."
     )
+
+
+def _features(data: dict[str, Any]) -> int:
+    match data["type"]:
+        case "Box":
+            return math.prod(abs(int(side)) for side in data["shape"])
+        case "Discrete" | "MultiBinary":
+            return math.prod(abs(int(side)) for side in np.ravel(data["n"]))
+        case "MultiDiscrete":
+            return sum(abs(int(count)) for count in np.ravel(data["nvec"]))
+    return sum(_features(part[1] if data["type"] == "Dict" else part) for part in data["spaces"])
+
+
+def _refuse_huge(data: dict[str, Any]) -> None:
+    for side in ("observation", "action"):
+        if (size := _features(data[side])) > MAX_FEATURES:
+            raise UsageError(
+                f"The {side} space has {size:,} entries and options, and the most is {MAX_FEATURES:,}. "
+                "A large count or id is better given as a Box."
+            )
 
 
 def _compact(bound: np.ndarray) -> Any:
@@ -63,18 +95,55 @@ class Spaces:
     """What an agent sees and does. Equal spaces compare equal, so they share compiled code."""
 
     def __init__(
-        self, observation_space: gym.Space[Any], action_space: gym.Space[Any], network: object = "mlp"
+        self,
+        observation_space: gym.Space[Any],
+        action_space: gym.Space[Any],
+        network: object = "mlp",
+        findings: Findings | None = None,
+        exact: bool = False,
     ) -> None:
-        """`network` is the config's, and decides which observations count as images."""
-        self.data = {"observation": describe(observation_space), "action": describe(action_space)}
-        self.observations = Observations(observation_space, network)
-        self.actions = Actions(action_space)
-        self._key = json.dumps([self.data, self.observations.images])
+        """`network` is the config's, and decides which observations count as images.
+
+        `exact` keeps observations in float64, for Python code. Otherwise they are as a network takes them.
+        """
+        self.findings, self._network, self._exact = findings or Findings(), network, exact
+        self.data = {
+            "observation": describe(observation_space, "observation"),
+            "action": describe(action_space, "action"),
+            "findings": dataclasses.asdict(self.findings),
+        }
+        _refuse_huge(self.data)
+        self.observations = Observations(observation_space, network, self.findings, exact)
+        self.actions = Actions(action_space, self.findings.units)
+        self._key = json.dumps([self.data, self.observations.images, exact])
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any], network: object = "mlp") -> Self:
+        _refuse_huge(data)  # before a file's word allocates anything
+        findings = Findings.from_data(data["findings"])
+        return cls(rebuild(data["observation"]), rebuild(data["action"]), network, findings)
 
     def seen_by(self, network: object) -> "Spaces":
         if all(len(part.shape) < 2 for part in self.observations.parts) and network != "cnn":
             return self
-        return Spaces(self.observations.space, self.actions.space, network)
+        return Spaces(self.observations.space, self.actions.space, network, self.findings, self._exact)
+
+    def with_findings(self, findings: Findings) -> "Spaces":
+        return Spaces(self.observations.space, self.actions.space, self._network, findings, self._exact)
+
+    def exact(self) -> "Spaces":
+        return Spaces(self.observations.space, self.actions.space, self._network, self.findings, exact=True)
+
+    def allowed(self, obs: Parts, mask: Any) -> Any:
+        """The actions that both a mask, which may be None, and any mask in the observations allow."""
+        if not self.findings.mask:
+            return mask
+        pieces = []
+        for position in self.findings.mask:
+            array, part = obs[position], self.observations.parts[position]
+            pieces.append(array.reshape(*array.shape[: array.ndim - len(part.shape)], part.size) > 0)
+        shown = pieces[0].__array_namespace__().concat(pieces, axis=-1)
+        return shown if mask is None else shown & mask
 
     def fits(self, other: "Spaces") -> bool:
         """Whether an agent for these spaces can act in the others. Bounds on observations do not matter."""

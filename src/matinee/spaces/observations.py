@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from matinee.errors import UsageError
+from matinee.spaces.findings import Findings
 from matinee.spaces.parts import Nest, Part, Parts
 
 SMALLEST_IMAGE = 8  # pixels on each side; a board smaller than this is better read whole
@@ -40,8 +41,8 @@ def _image(position: int, part: Part, insist: bool) -> Image | None:
     height, width = shape[axis : axis + 2]
     if min(height, width) < (3 if insist else SMALLEST_IMAGE):
         return None
-    if not insist and part.dtype.itemsize > 1:
-        # A table of measurements is no picture. Pixels all have one range, and it is one of the usual ones.
+    if not insist and np.dtype(space.dtype).itemsize > 1:
+        # Pixels all have one range, and it is one of the usual ones.
         ranges = [(0, 1), (0, 255)] + [(-1, 1)] * (len(shape) > 2)
         assert isinstance(space, gym.spaces.Box)
         if not any((space.low == low).all() and (space.high == high).all() for low, high in ranges):
@@ -49,8 +50,20 @@ def _image(position: int, part: Part, insist: bool) -> Image | None:
     return Image(position, axis, (height, width, part.size // (height * width)))
 
 
-def _exactly(values: Any, dtype: np.dtype[Any]) -> np.ndarray:
+def _as_found(position: int, part: Part, findings: Findings, exact: bool) -> Part:
+    if exact and isinstance(part.space, gym.spaces.Box):
+        return part._replace(dtype=np.dtype(np.float64))
+    if position in findings.origins:
+        origin = np.reshape(findings.origins[position], part.shape)
+        return part._replace(dtype=np.dtype(np.float32), origin=origin)
+    return part._replace(dtype=np.dtype(np.float32)) if position in findings.dtypes else part
+
+
+def _exactly(values: Any, part: Part) -> np.ndarray:
     """A copy. Casting to whole numbers would hide a fraction, a NaN or an overflow."""
+    dtype = part.dtype
+    if part.origin is not None and np.shape(values)[np.ndim(values) - len(part.shape) :] == part.shape:
+        values = np.asarray(values, np.float64) - part.origin
     if dtype.kind == "f" or type(values) is int or getattr(values, "dtype", None) == dtype:
         return np.array(values, dtype)
     with np.errstate(invalid="ignore"):
@@ -68,9 +81,14 @@ def wrong_shape(part: Part, found: tuple[int, ...], batch_shape: tuple[int, ...]
 class Observations(Nest):
     """The layout of a network's features: quantities, then one-hot categories, then pixels."""
 
-    def __init__(self, space: gym.Space[Any], network: object = "mlp") -> None:
+    def __init__(self, space: gym.Space[Any], network: object, findings: Findings, exact: bool) -> None:
         super().__init__(space)
-        found = (_image(position, part, network == "cnn") for position, part in enumerate(self.parts))
+        self.parts = tuple(_as_found(at, part, findings, exact) for at, part in enumerate(self.parts))
+        found = (
+            _image(position, part, network == "cnn")
+            for position, part in enumerate(self.parts)
+            if network == "cnn" or position not in (*findings.tables, *findings.mask)
+        )
         self.images = tuple(filter(None, found)) if network in ("auto", "cnn", "gru") else ()
         if network == "cnn" and not self.images:
             raise UsageError(f"network='cnn' needs an observation of at least 3×3 pixels, not {space}.")
@@ -83,6 +101,7 @@ class Observations(Nest):
         one_hots = sum(count for part in self.parts for _, count in part.categories)
         self.size = self.num_quantities + one_hots + self.num_pixels
         self.nbytes = sum(part.size * part.dtype.itemsize for part in self.parts)
+        self._ranges = [np.transpose(part.categories) for part in self.parts]
         if not self.size:
             raise UsageError(f"The observation space {space} is empty.")
 
@@ -92,7 +111,7 @@ class Observations(Nest):
     def read(self, obs: Any) -> tuple[Parts, tuple[int, ...]]:
         """Copies of the parts, checked against the space, and their batch shape: () or (N,)."""
         try:
-            parts = tuple([_exactly(x, p.dtype) for x, p in zip(self.split(obs), self.parts, strict=True)])
+            parts = tuple([_exactly(x, p) for x, p in zip(self.split(obs), self.parts, strict=True)])
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"The observation {obs!r:.300} does not fit the space {self.space}.") from error
         batch_shape = parts[0].shape[: int(parts[0].ndim > len(self.parts[0].shape))]
@@ -103,9 +122,9 @@ class Observations(Nest):
 
     def fault(self, parts: Parts) -> tuple[int, str] | None:
         """The first row of a batch with a non-finite number or an unknown category, and what it has."""
-        for array, part in zip(parts, self.parts, strict=True):
+        for array, part, ranges in zip(parts, self.parts, self._ranges, strict=True):
             if part.categories:
-                start, count = np.transpose(part.categories)
+                start, count = ranges
                 rows = array.reshape(-1, len(start))
                 bad, problem = (rows < start) | (rows >= start + count), f"outside {part.space}"
             # The sum of squares is the quickest first look; only overflow makes it cry wolf.

@@ -23,6 +23,7 @@ class Part(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]  # in JAX, which computes in 32 bits
     categories: tuple[tuple[int, int], ...]  # (start, count) of each entry; empty for quantities
+    origin: np.ndarray | None = None  # taken out of each value before it is rounded to 32 bits
 
     @property
     def size(self) -> int:

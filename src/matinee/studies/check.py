@@ -1,34 +1,31 @@
 """Looking an environment over before training on it."""
 
+import contextlib
 import dataclasses
 import itertools
-import re
 import time
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
 import jax
 import numpy as np
-from gymnasium.utils.env_checker import check_env
 
+from matinee.api import configure, origin_of_settings
 from matinee.config.catalog import ALGORITHMS
-from matinee.envs.batch import MASK_KEY, MASK_METHOD, Batch, with_traceback
+from matinee.envs.batch import Batch
+from matinee.envs.env_list import EnvList
 from matinee.envs.random_play import random_steps
 from matinee.envs.source import Backend, EnvLike, Source, open_env
 from matinee.errors import EnvError, UsageError
-from matinee.spaces.actions import Actions
+from matinee.spaces import Parts, Spaces
 from matinee.training.evaluation import MAX_STEPS
+from matinee.training.introduction import introduction
 from matinee.training.plan import Plan
 
 EPISODES, LEAST_STEPS = 20, 2000  # random play lasts for both of these
 SECONDS = 10  # or else this long
 SEEDED_STEPS = 50
-# Gymnasium's advice on matters that Matinee sees to by itself.
-NEEDLESS = re.compile(
-    "symmetric and normalized|infinity|different from the unwrapped|unconventional shape|is an image"
-)
 
 
 @dataclasses.dataclass
@@ -41,6 +38,7 @@ class Checkup:
     algorithms: list[str]  # that fit
     images: int = 0  # parts of the observation that are read as images
     masked: bool = False  # whether it gave action masks
+    introduction: list[str] = dataclasses.field(default_factory=list)  # what `train("ppo", env)` would say
     problems: dict[str, str | None] = dataclasses.field(default_factory=dict)  # by check; None if it passed
     advice: list[str] = dataclasses.field(default_factory=list)  # notes that fail no check
     steps_per_second: float | None = None
@@ -65,28 +63,31 @@ class Checkup:
             )
         rows["algorithms"] = ", ".join(self.algorithms)
         lines = [f"{name:<21}{text}" for name, text in rows.items()]
-        return "\n".join([self.name, *lines, *(f"Note: {note}" for note in self.advice)])
+        return "\n".join([self.name, *lines, *self.introduction, *(f"Note: {note}" for note in self.advice)])
 
 
 def check(
     env: EnvLike, *, env_kwargs: Mapping[str, Any] | None = None, backend: Backend = "gymnasium"
 ) -> Checkup:
-    """Run Gymnasium's checker and Matinee's, and play at random for up to 10 seconds."""
+    """Say what training would make of an environment, and play it at random for up to 10 seconds.
+
+    Only what would harm training fails a check. Anything else that is amiss gets a note.
+    """
     with open_env(env, env_kwargs, backend) as source:
         spaces = source.spaces.seen_by("auto")
         fitting = [name for name in ALGORITHMS if _fits(name, source)]
         checkup = Checkup(source.record.name, spaces.observations.space, spaces.actions.space, fitting)
         checkup.images = len(spaces.observations.images)
-        if isinstance(source.first, gym.Env) and source.record.backend == "gymnasium":
-            single = source.first
-            checkup.problems["Gymnasium's checker"] = _problem(lambda: _ask_gymnasium(single, checkup))
-            checkup.problems["fresh arrays"] = _problem(lambda: _look_for_reuse(single))
+        settings = origin_of_settings("ppo", env, source)
+        checkup.introduction = introduction(configure("ppo", env, source, None), settings, source)
         envs = source.batch(source.own_count or 1)
         checkup.problems["sound steps"] = _problem(lambda: _play(envs, checkup))
         if not checkup.problems["sound steps"]:
             endless = "None did under random play. Return truncated=True at a time limit."
             checkup.problems["episodes end"] = None if checkup.random_returns else endless
             checkup.problems["seeding"] = _problem(lambda: _compare_seeds(envs))
+            if isinstance(envs, EnvList):
+                checkup.advice += _reused_arrays(envs.envs[0], envs.spaces)
     return checkup
 
 
@@ -102,70 +103,63 @@ def _problem(test: Callable[[], str | None]) -> str | None:
     try:
         return test()
     except EnvError as error:
-        failure = error
-    except Exception as error:
-        failure = EnvError(f"{type(error).__name__}: {error}")
-        if not isinstance(error, AssertionError):  # those come from inside the checker
-            with_traceback(failure, error)
-    return "\n".join([str(failure), *getattr(failure, "__notes__", ())])
+        return "\n".join([str(error), *getattr(error, "__notes__", ())])
 
 
-def _ask_gymnasium(env: gym.Env[Any, Any], checkup: Checkup) -> None:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        try:
-            check_env(_Obedient(env), skip_render_check=True, skip_close_check=True)
-        finally:
-            notes = (re.sub(r"\x1b\[\d+m|WARN: ", "", str(each.message)) for each in caught)
-            checkup.advice += [note for note in dict.fromkeys(notes) if not NEEDLESS.search(note)]
+def _outside_bounds(spaces: Spaces, obs: Parts) -> Iterator[tuple[int, str]]:
+    for position, (part, values) in enumerate(zip(spaces.observations.parts, obs, strict=True)):
+        if isinstance(part.space, gym.spaces.Box):
+            values = values if part.origin is None else values + part.origin
+            with np.errstate(over="ignore"):  # bounds are rounded as the values were
+                outside = (values < part.space.low.astype(values.dtype)) | (
+                    values > part.space.high.astype(values.dtype)
+                )
+            if outside.any():
+                slot, *entry = np.argwhere(outside)[0].tolist()
+                low, high = part.space.low[*entry], part.space.high[*entry]
+                found = f"The observation{part.label}{entry or ''} was {values[slot, *entry]:g}"
+                yield position, f"{found}, outside its bounds of {low:g} to {high:g}. Training ignores them."
 
 
-class _Obedient(gym.Wrapper[Any, Any, Any, Any]):
-    """Gymnasium's checker knows nothing of masks, and an environment may refuse a forbidden action."""
+class _Keeping(gym.Wrapper[Any, Any, Any, Any]):
+    """Holds on to the very arrays that an environment returns."""
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
-        self._actions, self._info = Actions(env.action_space), dict[str, Any]()
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        result = self.env.reset(seed=seed, options=options)
-        self._info = result[-1] if isinstance(result, tuple) and isinstance(result[-1], dict) else {}
-        return result
+        self.arrays: list[np.ndarray] = []
 
     def step(self, action: Any) -> Any:
-        mask = self.get_wrapper_attr(MASK_METHOD)() if self.has_wrapper_attr(MASK_METHOD) else None
-        if self._actions.counts and (mask := self._info.get(MASK_KEY, mask)) is not None:
-            allowed = self._actions.random(np.random.default_rng(0), 1, self._actions.read_mask(mask)[None])
-            action = self._actions.member(allowed, 0)
         result = self.env.step(action)
-        self._info = result[-1] or {}
+        self.arrays += [leaf for leaf in jax.tree.leaves(result[0]) if isinstance(leaf, np.ndarray)]
         return result
 
 
-def _look_for_reuse(env: gym.Env[Any, Any]) -> str | None:
-    env, seen = _Obedient(env), []
-    env.action_space.seed(0)
-    for _ in range(2):
-        seen += [env.reset(seed=0)[0], env.step(env.action_space.sample())[0]]
-    for first, second in itertools.combinations(seen, 2):
-        pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=False)
-        if any(isinstance(a, np.ndarray) and np.shares_memory(a, b) for a, b in pairs):
-            return (
-                "It returns one array again and again. Matinee copies it in time, but a vector environment "
-                "in same-step autoreset loses the final observation. Return a copy."
-            )
-    return None
+def _reused_arrays(env: gym.Env[Any, Any], spaces: Spaces) -> list[str]:
+    keeping = _Keeping(env)
+    with contextlib.suppress(EnvError):
+        list(itertools.islice(random_steps(EnvList([keeping], spaces), 0), 2))
+    if not any(np.shares_memory(*pair) for pair in itertools.combinations(keeping.arrays, 2)):
+        return []
+    return [
+        "It returns one array again and again. Matinee copies it in time, but a vector environment "
+        "in same-step autoreset would lose the final observation."
+    ]
 
 
 def _play(envs: Batch, checkup: Checkup) -> None:
     returns, lengths = np.zeros(envs.size), np.zeros(envs.size, int)
     deadline, spent = time.perf_counter() + SECONDS, list[float]()
+    noted: set[int] = set()
     for count, step in enumerate(random_steps(envs, 0, spent.append), 1):
-        done = step.terminated | step.truncated
-        returns, lengths = returns + step.reward, lengths + (step.valid | done)
+        reward, done = step.scored
+        returns, lengths = returns + reward, lengths + (step.valid | done)
         checkup.random_returns += returns[done].tolist()
         checkup.random_lengths += lengths[done].tolist()
-        checkup.masked |= step.mask is not None
+        checkup.masked |= step.mask is not None or bool(envs.spaces.findings.mask)
+        for position, note in _outside_bounds(envs.spaces, step.next_obs):
+            if position not in noted:
+                noted.add(position)
+                checkup.advice.append(note)
         returns[done], lengths[done] = 0, 0
         enough = len(checkup.random_returns) >= EPISODES and count >= LEAST_STEPS
         if enough or count >= MAX_STEPS or time.perf_counter() > deadline:

@@ -20,6 +20,7 @@ import jax
 from matinee import devices
 from matinee.config.env_record import EnvRecord
 from matinee.config.settings import COUNT, Setting
+from matinee.envs import generators
 from matinee.errors import UsageError, import_extra
 from matinee.processes import cores
 from matinee.runs.checkpoint import Checkpoint
@@ -66,6 +67,7 @@ class Runner:
         if self.executor == "vmap" and any(task.env.backend != "compiled" for task in tasks):
             raise UsageError("The executor 'vmap' needs a compiled environment.")
         with (
+            generators.kept(),  # threads that each gave them back could do so out of turn
             deferred_interrupts() as stopping,
             progress([task.job for task in tasks], self.verbose, show) as display,
         ):

@@ -90,6 +90,7 @@ def sweep(
     tasks: list[Task] = []
     for each in envs:
         with open_env(each, env_kwargs, backend, chosen.workers, chosen.log_info) as source:
+            source.looks_from_afar = parallel != 1
             if any(env_identity(task.env) == env_identity(source.record) for task in tasks):
                 raise UsageError(f"Two environments are called {source.record.name}. Rename one.")
             if folder:
@@ -157,9 +158,9 @@ def _configs(
             changes = dict(zip(own, values, strict=True))
             if isinstance(algorithm, Config):
                 config = algorithm.with_budget(changes.get("steps", steps)).replace(**changes)
+                configs.append(configure(config, env, source, None))
             else:
-                config = configure(Preset(algorithm, changes), env, source).with_budget(steps)
-            configs.append(config.resolve(source.own_count))
+                configs.append(configure(Preset(algorithm, changes), env, source, steps))
     if len(set(configs)) < len(configs):
         raise UsageError("An algorithm or a value is listed twice, and would count one run as two.")
     return configs

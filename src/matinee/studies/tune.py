@@ -67,7 +67,8 @@ def tune(
     import_extra("optuna", "tune")
     env, backend = pinned(env), chosen.backend_for(backend)
     with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info) as source:
-        start = configure(algorithm, env, source).with_budget(steps).resolve(source.own_count)
+        source.looks_from_afar = parallel != 1
+        start = configure(algorithm, env, source, steps)
         if (chosen.eval_every or 0) > start.steps:
             raise UsageError(f"eval_every is above the budget, {start.steps:,}, so no trial would be scored.")
         space, folder = search_space(start, source.spaces, search, only, keep), None

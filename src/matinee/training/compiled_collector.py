@@ -12,8 +12,7 @@ from jax import Array
 from matinee import devices
 from matinee.algorithms.learner import Learner, Rollout
 from matinee.envs import compiled
-from matinee.envs.batch import MASK_METHOD
-from matinee.envs.compiled import CompiledEnv, Slots, Static
+from matinee.envs.compiled import MASK_METHOD, CompiledEnv, Slots, Static
 from matinee.networks.agent import Networks
 from matinee.spaces import Parts, Spaces
 from matinee.spaces.observations import wrong_shape

@@ -35,7 +35,8 @@ def executable(
 ) -> Callable[..., Any]:
     """`function` with its `static` first arguments, compiled for `device`, to call with the others."""
     leaves, tree = jax.tree.flatten(arguments)
-    signature = function, static, tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    settings = tuple(getattr(jax.config, name) for name in devices.TRACING_SETTINGS)
+    signature = function, static, settings, tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
     with _finding:
         if signature not in _known:
             _known[signature] = _Compiled(

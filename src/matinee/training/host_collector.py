@@ -142,7 +142,7 @@ class HostLearning(Collector):
         infos: list[np.ndarray] = []
         for _ in range(rollouts):
             try:
-                rollout, new_infos = self._collect(steps)
+                rollout, new_infos, scored = self._collect(steps)
             except BaseException as error:  # the rollouts before this one still count
                 self.halted_by = error
                 break
@@ -154,7 +154,7 @@ class HostLearning(Collector):
             steps += int(np.count_nonzero(rollout.valid))
             rows.append(metrics)
             infos += new_infos
-            log.append((rollout.reward, rollout.done, rollout.valid))
+            log.append((*scored, rollout.valid))
         if not log:
             return []
         reward, done, valid = stack(log)

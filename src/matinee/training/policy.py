@@ -111,9 +111,16 @@ class Policy:
         parts, batch_shape = self._read(obs)
         return np.array(value(leaves, parts, self._read_memory(memory, batch_shape)))[()]
 
-    def act_unchecked(self, parts: Parts, memory: Any, noise: Any = None) -> tuple[Parts, Any]:
+    def act_unchecked(
+        self, parts: Parts, memory: Any, rng: np.random.Generator | None = None
+    ) -> tuple[Parts, Any]:
         """From the parts of observations, with any mask after them, to the parts of actions."""
         act, _, leaves = self._compiled
+        noise = None
+        if rng is not None:
+            batch_shape = parts[0].shape[: parts[0].ndim - len(self.spaces.observations.parts[0].shape)]
+            gumbel, normal = ((*batch_shape, size) for size in noise_sizes(self.spaces.actions))
+            noise = np.concatenate([rng.gumbel(size=gumbel), rng.normal(size=normal)], -1, dtype=np.float32)
         action, memory = act(leaves, parts, memory, noise)
         return self.spaces.actions.to_numpy(action), None if memory is None else np.array(memory)
 
@@ -148,11 +155,7 @@ class Policy:
         parts, batch_shape = self._read(obs)
         if mask is not None:
             parts = (*parts, self._read_mask(mask, batch_shape))
-        elif self.masked:
+        elif self.masked and not self.spaces.findings.mask:
             warnings.warn("This policy was trained with action masks. Pass it mask=.", stacklevel=3)
-        noise = None
-        if rng is not None:
-            gumbel, normal = ((*batch_shape, size) for size in noise_sizes(self.spaces.actions))
-            noise = np.concatenate([rng.gumbel(size=gumbel), rng.normal(size=normal)], -1, dtype=np.float32)
-        action, memory = self.act_unchecked(parts, self._read_memory(memory, batch_shape), noise)
+        action, memory = self.act_unchecked(parts, self._read_memory(memory, batch_shape), rng)
         return self.spaces.actions.join(action), memory

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -16,13 +17,15 @@ from matinee.config.base import Config
 from matinee.config.settings import settings_of
 from matinee.networks.agent import Networks
 from matinee.networks.normalizers import Normalizers
-from matinee.ops.returns import discounted_sums
+from matinee.ops.digest import traced_digest
 from matinee.spaces import Spaces
+from matinee.training import scaling
 
 
 class TrainingState(NamedTuple):
     algorithm: Any  # the learner's state
     normalizers: Normalizers
+    watch: scaling.Watch
     discounted: Array  # each environment's discounted rewards so far, for the reward scale
     carry: Any  # each environment's memory or noise
     key: Array
@@ -48,13 +51,23 @@ class Program:
     traced: tuple[str, ...]
     spaces: Spaces
     room: int
+    code: str = ""  # what a learner of the user's traces to, with any globals that it reads
 
     @classmethod
     def of(cls, config: Config, spaces: Spaces) -> Self:
         traced = tuple(name for name in _float_fields(config) if getattr(config, name) is not None)
         static = _unchecked(config, dict.fromkeys(traced) | {"steps": None, "schedule_steps": None})
         algorithm, spaces = learner_type(config), spaces.seen_by(config.network)
-        return cls(algorithm, static, traced, spaces, algorithm.room_for(config, spaces))
+        if spaces.findings.mask and not algorithm.USES_MASKS:
+            spaces = spaces.with_findings(dataclasses.replace(spaces.findings, mask=()))
+        program = cls(algorithm, static, traced, spaces, algorithm.room_for(config, spaces))
+        if algorithm.__module__.startswith("matinee."):
+            return program
+        networks = algorithm(config, spaces).make_networks(None)
+        return dataclasses.replace(
+            program,
+            code=traced_digest(functools.partial(_try_out, program), program.numbers(config), networks),
+        )
 
     def numbers(self, config: Config) -> np.ndarray:
         """A config's floats as one array."""
@@ -67,11 +80,13 @@ class Program:
 
 def initial_state(learner: Learner[Any, Any], networks: Networks, key_data: Array) -> TrainingState:
     config = learner.config
+    normalizers = Normalizers.empty(
+        learner.spaces, config.normalize_observations, config.normalize_rewards, config.center_rewards
+    )
     return TrainingState(
         learner.init(networks),
-        Normalizers.empty(
-            learner.spaces, config.normalize_observations, config.normalize_rewards, config.center_rewards
-        ),
+        normalizers,
+        scaling.Watch.empty(normalizers, config),
         jnp.zeros(config.num_envs, jnp.float32),
         learner.initial_carry(),
         # Philox compiles to one kernel for each draw on a CPU, where the default compiles to a loop.
@@ -94,13 +109,32 @@ def update(
     Acting never reads the reward scale, so that moves first, and suits even the first rollout.
     """
     config = learner.config
-    discount = rollout.discount(config)
-    normalizers = state.normalizers.with_income(rollout.reward, discount, rollout.valid)
-    rewards = jnp.where(rollout.valid, normalizers.centered(rollout.reward, discount), 0)
-    discounted, returns = discounted_sums(state.discounted, rewards, rollout.done, config.gamma)
-    normalizers = normalizers.with_returns(returns, rollout.valid)
-    context = Context(normalizers, key, 1 - config.lr_decay * progress)
+    normalizers, watch, discounted, rescaled = scaling.with_rewards(
+        state.normalizers, state.watch, state.discounted, rollout, config
+    )
+    context = Context(normalizers, key, 1 - config.lr_decay * progress, rescaled)
     algorithm, metrics = learner.learn(state.algorithm, rollout, context)
-    normalizers = normalizers.with_observations(rollout.obs, rollout.valid)
+    normalizers, watch = scaling.with_observations(normalizers, watch, rollout)
     metrics = jax.tree.map(lambda number: jnp.asarray(number, jnp.float32), metrics)
-    return state._replace(algorithm=algorithm, normalizers=normalizers, discounted=discounted), metrics
+    return TrainingState(
+        algorithm, normalizers, watch.advanced(), discounted, state.carry, state.key
+    ), metrics
+
+
+def _try_out(program: Program, numbers: Array, networks: Networks) -> None:
+    """Act and learn once, on blank observations. This is only ever traced."""
+    learner = program.learner(numbers)
+    state, shape = initial_state(learner, networks, jnp.zeros(2, jnp.uint32)), learner.config.rollout_shape
+    obs = tuple(jnp.zeros(shape + part.shape, part.dtype) for part in program.spaces.observations.parts)
+    act = functools.partial(learner.act, learner.actor(state.algorithm), state.carry)
+    actions, _, extras = jax.lax.map(
+        lambda row: act(*row), (state.normalizers.features(obs), learner.draw_noise(state.key))
+    )
+    flags, rewards = jnp.zeros(shape, bool), jnp.zeros(shape, jnp.float32)
+    update(
+        learner,
+        state,
+        Rollout(obs, actions, extras, rewards, flags, flags, obs, flags),
+        state.key,
+        numbers[0],
+    )

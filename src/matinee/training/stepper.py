@@ -48,6 +48,7 @@ class Cursor(NamedTuple):
 class Collected(NamedTuple):
     rollout: Rollout
     infos: list[np.ndarray]  # for each step, a row for each episode that it ended, if `log_info` asks
+    scored: tuple[Any, Any]  # what adds to the logged returns, and where their episodes end
 
 
 @functools.lru_cache(maxsize=devices.MOST_LOADED)
@@ -99,7 +100,7 @@ class Stepper:
 
     def collect(self, acting: Packed, steps: int, stopping: threading.Event) -> Collected:
         """The rollout that follows the run's first `steps` transitions."""
-        envs, rows, infos = self._envs, [], []
+        envs, rows, infos, games = self._envs, [], [], []
         for _ in range(self._length):
             if stopping.is_set():  # a slow simulator's rollout may take minutes
                 raise KeyboardInterrupt
@@ -108,12 +109,15 @@ class Stepper:
             for part in actions:
                 if part.dtype.kind == "f" and math.isnan(np.vdot(part, part)):
                     raise Diverged(f"Training diverged: an action is NaN after step {steps:,}.")
-            next_obs, reward, terminated, truncated, valid, obs, mask, info = envs.step(actions)
+            next_obs, reward, terminated, truncated, valid, obs, mask, info, game = envs.step(actions)
             rows.append((self._obs, reward, terminated, truncated, next_obs, valid))
             done = terminated | truncated
+            if game:
+                games.append(game)
             if self._tally and info is not None:
-                infos.append(self._tally.add(info, valid | done, done))
+                infos.append(self._tally.add(info, valid | done, game[1] if game else done))
             self._see(obs, mask)
             self._restarted = done | ~valid
         obs, *outcomes = stack(rows)
-        return Collected(Rollout(obs, *jax.tree.map(np.array, self._cursor.chosen), *outcomes), infos)
+        rollout = Rollout(obs, *jax.tree.map(np.array, self._cursor.chosen), *outcomes)
+        return Collected(rollout, infos, stack(games) if games else (rollout.reward, rollout.done))

@@ -23,13 +23,23 @@ def onnx_model(policy: Policy) -> onnx.ModelProto:
     graph, observations, actions = Graph(), policy.spaces.observations, policy.spaces.actions
     arguments: list[Value] = []
 
-    def take(name: str, shape: tuple[int, ...], given: Any, traced: Any) -> jax.ShapeDtypeStruct:
+    def take(
+        name: str, shape: tuple[int, ...], given: Any, traced: Any, origin: np.ndarray | None = None
+    ) -> jax.ShapeDtypeStruct:
         """Declare an input, which arrives in one type and reaches JAX in another."""
-        arguments.append(graph.cast(graph.input(name, shape, given), working_type(traced)))
+        value: Value = graph.input(name, shape, given)
+        if origin is not None:
+            value = graph.elementwise("Sub", graph.cast(value, np.float64), origin)
+        arguments.append(graph.cast(value, working_type(traced)))
         return jax.ShapeDtypeStruct(shape, traced)
 
     named = zip(_names("obs", observations), observations.parts, strict=True)
-    obs = [take(name, part.shape, part.space.dtype, part.dtype) for name, part in named]
+    obs = [
+        take(
+            name, part.shape, policy.spaces.findings.dtypes.get(at, part.space.dtype), part.dtype, part.origin
+        )
+        for at, (name, part) in enumerate(named)
+    ]
     if policy.masked:
         obs.append(take("mask", (actions.num_logits,), bool, bool))
     memory = take("memory", (policy.memory_size,), np.float32, np.float32) if policy.memory_size else None

@@ -16,6 +16,7 @@ from matinee.algorithms.learner import Learner
 from matinee.config.base import Config
 from matinee.envs.source import Source
 from matinee.errors import MatineeError, RunError, import_extra
+from matinee.spaces import Spaces
 from matinee.training.host_collector import acting_cpu, acting_setup
 from matinee.training.packing import Layout
 from matinee.training.parcel import kept_warnings
@@ -30,6 +31,7 @@ class Recipe(NamedTuple):
     config: Config
     learner: type[Learner[Any, Any]]
     open_env: Opener
+    spaces: Spaces  # the learner's, so that every actor reads observations alike
 
 
 class Order(NamedTuple):
@@ -80,9 +82,10 @@ class Actor:
     def _start(self, luggage: list[Any], seed: np.random.SeedSequence) -> Stepper:
         parcel, recipe = import_extra("ray", "ray").get(luggage)
         parcel.unpack()
-        config, Learner.REGISTRY[type(config)], open_env = cloudpickle.loads(recipe)
+        config, Learner.REGISTRY[type(config)], open_env, spaces = cloudpickle.loads(recipe)
         source = self._stack.enter_context(open_env())
-        plan, (env_seed, noise_seed) = Plan.of(config, source.spaces), seed.spawn(2)
+        source.spaces = spaces
+        plan, (env_seed, noise_seed) = Plan.of(config, spaces), seed.spawn(2)
         (layout, cursor), self._device = acting_setup(plan), acting_cpu(plan)
         numbers, cursor = devices.put((plan.numbers, cursor), self._device)
         self._noisy = functools.partial(_with_new_noise, plan.program, layout, numbers)

@@ -100,7 +100,7 @@ class ActorCollector(HostLearning):
         self._current: _Stream | None = None
         self._rollouts: collections.deque[Collected] = collections.deque()
         self._episodes: list[dict[str, np.ndarray]] = []
-        recipe = Recipe(plan.config, plan.program.algorithm, open_env)
+        recipe = Recipe(plan.config, plan.program.algorithm, open_env, plan.program.spaces)
         self._pool = ActorPool(recipe, options.actors, options.address, stopping)
 
     def advance(self, steps: int, rollouts: int) -> list[Trace]:
@@ -116,10 +116,8 @@ class ActorCollector(HostLearning):
         if not self._rollouts:
             self._begin(*self._pool.take(functools.partial(self._order, steps)), steps)
         assert self._current is not None
-        rollout, _ = collected = self._rollouts.popleft()
-        episodes = self._current.tracker.add(
-            steps, *map(np.asarray, (rollout.reward, rollout.done, rollout.valid))
-        )
+        collected = self._rollouts.popleft()
+        episodes = self._current.tracker.add(steps, *collected.scored, np.asarray(collected.rollout.valid))
         episodes["env_index"] += self._current.actor * self.config.rollout_shape[1]
         self._episodes.append(episodes)
         return collected

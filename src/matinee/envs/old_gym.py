@@ -1,0 +1,117 @@
+"""Simulators written for Gym, before it became Gymnasium, and those only half brought up to date."""
+
+import inspect
+from typing import Any
+
+import gymnasium as gym
+
+from matinee.errors import UsageError
+
+
+def is_old(env: Any) -> bool:
+    """Whether something is an environment that cannot be reset and stepped as Gymnasium's are."""
+    if isinstance(env, gym.Env):
+        return not takes(env.reset, "seed")
+    is_many = hasattr(env, "num_envs") or hasattr(env, "possible_agents")
+    has_methods = all(hasattr(env, name) for name in ("reset", "step"))
+    has_spaces = all(name in dir(env) or hasattr(env, name) for name in ("observation_space", "action_space"))
+    return (
+        has_methods
+        and has_spaces
+        and not is_many
+        and not isinstance(env, type)
+        and not hasattr(env, "observe")
+    )
+
+
+def takes(method: Any, name: str) -> bool:
+    parameters = inspect.signature(method).parameters
+    return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
+def two_values(result: Any, space: gym.Space[Any]) -> tuple[Any, dict[str, Any]]:
+    """What `reset` returned, as an observation and its info."""
+    is_pair = isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)
+    if is_pair and isinstance(space, gym.spaces.Tuple) and len(space) == 2:
+        is_pair = not isinstance(space[1], gym.spaces.Dict) or set(result[1] or ()) != set(space[1])
+    return (result[0], result[1] or {}) if is_pair else (result, {})
+
+
+def five_values(result: Any) -> tuple[Any, Any, Any, Any, Any]:
+    """What `step` returned. The old `done` was a time limit if the info said so."""
+    if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+        raise UsageError("Its step must return (observation, reward, terminated, truncated, info).")
+    if len(result) == 5:
+        return result[0], result[1], result[2], result[3], result[4]
+    obs, reward, done, info = result
+    truncated = bool(done) and isinstance(info, dict) and bool(info.get("TimeLimit.truncated"))
+    return obs, reward, bool(done) and not truncated, truncated, info if isinstance(info, dict) else {}
+
+
+def new_space(space: Any) -> Any:
+    """Gymnasium's version of one of Gym's spaces. Anything else is left to be refused by name."""
+    if isinstance(space, gym.Space):
+        return space
+    kinds = {kind.__name__ for kind in type(space).__mro__}
+    if "Box" in kinds:
+        return gym.spaces.Box(space.low, space.high, space.shape, space.dtype)
+    if "Discrete" in kinds:
+        return gym.spaces.Discrete(space.n, start=getattr(space, "start", 0))
+    if "MultiDiscrete" in kinds:
+        return gym.spaces.MultiDiscrete(space.nvec)
+    if "MultiBinary" in kinds:
+        return gym.spaces.MultiBinary(space.n)
+    if "Tuple" in kinds:
+        return gym.spaces.Tuple(map(new_space, space.spaces))
+    if "Dict" in kinds:
+        return gym.spaces.Dict([(key, new_space(part)) for key, part in space.spaces.items()])
+    return space
+
+
+class OldGymEnv(gym.Env[Any, Any]):
+    """An old environment behind Gymnasium's interface."""
+
+    def __init__(self, old: Any) -> None:
+        self.old = old
+        self.observation_space, self.action_space = map(new_space, (old.observation_space, old.action_space))
+        metadata = getattr(old, "metadata", {})
+        fps = metadata.get("render_fps", metadata.get("video.frames_per_second"))
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": fps}
+        # Gym's wrappers take any keywords and pass them on, so only the innermost signature tells.
+        self._seeds_in_reset = "seed" in inspect.signature(getattr(old, "unwrapped", old).reset).parameters
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "old" or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.old, name)  # such as action_masks
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        if seed is None:
+            return two_values(self.old.reset(), self.observation_space)
+        if self._seeds_in_reset:
+            return two_values(self.old.reset(seed=seed), self.observation_space)
+        if callable(getattr(self.old, "seed", None)):
+            self.old.seed(seed)
+        elif isinstance(self.old, gym.Env):
+            self.old.np_random, _ = gym.utils.seeding.np_random(seed)
+        return self.reset()
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
+        return five_values(self.old.step(action))
+
+    def render(self) -> Any:
+        return self.old.render(mode="rgb_array") if takes(self.old.render, "mode") else self.old.render()
+
+    def close(self) -> None:
+        if hasattr(self.old, "close"):
+            self.old.close()
+
+
+def up_to_date(env: Any) -> Any:
+    return OldGymEnv(env) if is_old(env) else env
+
+
+def simulator_in(env: Any) -> Any:
+    """The user's own object, inside any wrappers."""
+    inner = env.unwrapped
+    return getattr(inner.old, "unwrapped", inner.old) if isinstance(inner, OldGymEnv) else inner

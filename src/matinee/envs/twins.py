@@ -1,0 +1,90 @@
+"""Choosing the compiled twin of a registered environment."""
+
+import base64
+import dataclasses
+import functools
+import hashlib
+import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from matinee.envs.acrobot import Acrobot
+from matinee.envs.cartpole import CartPole
+from matinee.envs.compiled import CompiledEnv
+from matinee.envs.mountain_car import MountainCar, MountainCarContinuous
+from matinee.envs.pendulum import Pendulum
+from matinee.envs.reacher.task import Reacher
+
+# By entry point, so that an id registered anew with other code never gets a twin.
+TWINS: dict[str, type[CompiledEnv]] = {
+    "gymnasium.envs.classic_control.cartpole:CartPoleEnv": CartPole,
+    "gymnasium.envs.classic_control.pendulum:PendulumEnv": Pendulum,
+    "gymnasium.envs.classic_control.acrobot:AcrobotEnv": Acrobot,
+    "gymnasium.envs.classic_control.mountain_car:MountainCarEnv": MountainCar,
+    "gymnasium.envs.classic_control.continuous_mountain_car:Continuous_MountainCarEnv": MountainCarContinuous,
+    "matinee.envs.reacher.gym_envs:ReacherEnv": Reacher,
+}
+
+
+def twin_of(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Callable[..., CompiledEnv] | None:
+    """The compiled version of a registered environment, if there is one that honours every argument."""
+    twin = TWINS.get(str(spec.entry_point))
+    if twin is None or spec.additional_wrappers or was_changed(str(spec.entry_point)):
+        return None
+    registered = {"max_episode_steps": spec.max_episode_steps, **spec.kwargs}
+    fields = {field.name for field in dataclasses.fields(twin)}
+    plain = all(isinstance(value, int | float) for value in kwargs.values())
+    limit = kwargs.get("max_episode_steps", 1)  # Gymnasium has its own meanings for the others
+    if registered.keys() | kwargs.keys() <= fields and plain and isinstance(limit, int) and limit > 0:
+        return functools.partial(twin, **registered)
+    return None
+
+
+def was_changed(entry_point: str) -> bool:
+    """Whether the original has been patched in memory, or edited on disk. Its twin would know of neither."""
+    module_name = entry_point.partition(":")[0]
+    loaded, original = importlib.import_module(module_name), _as_installed(module_name)
+    return original is None or not _alike(vars(loaded), vars(original), module_name)
+
+
+@functools.cache
+def _as_installed(module_name: str) -> Any:
+    """A module loaded a second time, or None if its file is no longer the one that Gymnasium installed."""
+    spec: Any = importlib.util.find_spec(module_name)
+    if module_name.startswith("gymnasium."):
+        record = importlib.metadata.distribution("gymnasium").read_text("RECORD") or ""
+        digest = base64.urlsafe_b64encode(hashlib.sha256(Path(spec.origin).read_bytes()).digest()).decode()
+        listed = f"{module_name.replace('.', '/')}.py,sha256="
+        if listed in record and listed + digest.rstrip("=") not in record:
+            return None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _alike(loaded: Mapping[str, Any], original: Mapping[str, Any], module_name: str) -> bool:
+    """Compare two namespaces: functions by their code, the module's classes in turn, and data by value."""
+    for name in {*loaded, *original}:
+        ours: Any = loaded.get(name)
+        theirs: Any = original.get(name)
+        if inspect.isfunction(theirs):
+            same = (
+                getattr(ours, "__code__", None) == theirs.__code__
+                and ours.__defaults__ == theirs.__defaults__
+            )
+        elif inspect.isclass(theirs) and theirs.__module__ == module_name:
+            same = inspect.isclass(ours) and _alike(vars(ours), vars(theirs), module_name)
+        else:  # Gymnasium itself writes into `metadata`
+            same = (
+                ours is theirs or name.startswith("_") or name == "metadata" or np.array_equal(ours, theirs)
+            )
+        if not same:
+            return False
+    return True

@@ -1,0 +1,103 @@
+"""Rewards that dwarf all the others, such as a solver's glitch of -1e6 or a fine of 1e5.
+
+Learned as they are, they drown the ordinary rewards. Clipped, they would make a rare disaster look cheap.
+So they are tempered by two rules, both of which let go as such rewards keep coming:
+
+1. An extreme that has come only a few times may be a glitch, and is capped. The cap rises with the cube of
+   its count.
+2. Extreme penalties shrink by one factor, until at their most frequent they cost a few times as much as all
+   other rewards together. So a rare one stays large. That allowance grows with their count too.
+
+A policy that keeps paying a fine therefore ends up feeling all of it. A fine stays tempered only once it is
+avoided, and then the best policy is the same.
+"""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from matinee.ops.returns import horizon
+
+OCTAVES = 255  # a float32's exponents. Octave k holds the sizes from 2^(k−127) up to twice that.
+SIZES = np.float32(2.0 ** (np.arange(OCTAVES) - 127))
+NO_LIMIT = float(np.finfo(np.float32).max)
+GAP = 3  # empty octaves, above which rewards are extreme
+FEW = 4  # times that an extreme may come before its cap begins to rise
+ALLOWANCE = 3.0  # at first
+ALLOWANCE_DOUBLES = 1000.0  # after so many penalties
+FALL = 6  # octaves by which the ordinary rewards must fall for the counts to start again
+ENOUGH = 32  # rewards other than 0, in a stretch that shows such a fall
+
+
+def steps_stood_for(terminated: Array, gamma: float) -> Array:
+    """A reward that ends the task stands for all the steps that would have followed, and so may be larger."""
+    return jnp.where(terminated, horizon(gamma), 1)
+
+
+class Tempering(NamedTuple):
+    threshold: Array  # up to this size, a reward stays as it is
+    cap: Array
+    factor: Array  # on the part of a penalty that lies beyond the threshold
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(jnp.float32(NO_LIMIT), jnp.float32(NO_LIMIT), jnp.float32(1))
+
+    def __call__(self, reward: Array, terminated: Array, gamma: float) -> Array:
+        steps = steps_stood_for(terminated, gamma)
+        capped = jnp.clip(reward, -self.cap * steps, self.cap * steps)
+        ordinary = jnp.maximum(capped, -self.threshold * steps)
+        return ordinary + self.factor * (capped - ordinary)
+
+
+def top_octave(counts: Array) -> Array:
+    """The highest that holds ordinary rewards: those which no gap parts from the median of all but 0."""
+    running = counts.sum(0).at[0].set(0).cumsum()
+    above = jnp.append(running[GAP:], jnp.full(GAP, running[-1])) - running
+    return jnp.argmax((running >= running[-1] / 2) & (above == 0))
+
+
+class RewardWatch(NamedTuple):
+    """How many gains (row 0) and penalties (row 1) have come in each octave of size."""
+
+    earlier: Array
+    recent: Array  # in the present stretch of training
+    peak_rate: Array  # the highest share of steps that extreme penalties have had
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(jnp.zeros((2, OCTAVES), jnp.float32), jnp.zeros((2, OCTAVES), jnp.float32), jnp.float32(0))
+
+    def update(self, reward: Array, terminated: Array, valid: Array, gamma: float) -> "RewardWatch":
+        octave = jnp.abs(reward / steps_stood_for(terminated, gamma)).view(jnp.int32) >> 23
+        recent = self.recent.at[jnp.int32(reward < 0), octave].add(jnp.float32(valid))
+        return self._replace(recent=recent)
+
+    def review(self) -> tuple["RewardWatch", Tempering, Array]:
+        """At the end of a stretch: how to temper rewards from now on, and whether their scale has fallen."""
+        fell = top_octave(self.recent) + FALL <= top_octave(self.earlier)
+        fell &= self.recent[:, 1:].sum() >= ENOUGH
+        counts = self.recent + jnp.where(fell, 0, self.earlier)
+        top = top_octave(counts)
+        threshold = jnp.asarray(SIZES)[jnp.where(top > 0, jnp.minimum(top + GAP + 1, OCTAVES - 1), -1)]
+        extremes = jnp.where(jnp.arange(OCTAVES) > top, counts, 0)
+
+        # Rule 1. Sizes are in thresholds from here on.
+        sizes = jnp.minimum(1.5 * (SIZES / threshold), 1e20)
+        at_least_so_large = extremes.sum(0)[::-1].cumsum()[::-1]
+        cap = jnp.maximum(jnp.minimum(2 * sizes, (at_least_so_large / FEW) ** 3).max(), 1)
+        sizes = jnp.minimum(sizes, cap)
+
+        # Rule 2. The rate is taken two standard errors low, or a chance cluster would set the peak.
+        steps, penalties = jnp.maximum(counts.sum(), 1), extremes[1].sum()
+        rate = (penalties - 2 * jnp.sqrt(penalties)) / steps
+        peak_rate = jnp.maximum(rate, jnp.where(fell, 0, self.peak_rate))
+        cost = peak_rate * (extremes[1] * sizes).sum() / jnp.maximum(penalties, 1)
+        others = ((counts.sum(0) - extremes[1]) * sizes).sum() / steps
+        allowed = ALLOWANCE * (1 + penalties / ALLOWANCE_DOUBLES) * others
+        factor = jnp.where(cost > allowed, allowed / cost, 1)
+
+        tempering = Tempering(threshold, jnp.minimum(cap * threshold, NO_LIMIT), factor)
+        return RewardWatch(counts, jnp.zeros_like(counts), peak_rate), tempering, fell

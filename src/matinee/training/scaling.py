@@ -1,0 +1,95 @@
+"""How each rollout moves the normalisers.
+
+Training is cut into stretches, each an eighth as long as all before it. At the end of each, a review looks
+for outliers and for a change of scale. Reviews cost too much to make after every rollout.
+"""
+
+import dataclasses
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from matinee.algorithms.learner import Rollout
+from matinee.config.base import Config
+from matinee.networks.normalizers import Normalizers
+from matinee.ops.extreme_rewards import RewardWatch
+from matinee.ops.outliers import SAMPLE_ROWS, ObservationWatch
+from matinee.ops.returns import discounted_sums
+
+STRETCHES = 8
+LONGEST_STRETCH = 2**20  # rollouts
+
+
+class Watch(NamedTuple):
+    """What the next review will look at. Unlike the normalisers, it is no part of the policy."""
+
+    observations: ObservationWatch | None
+    rewards: RewardWatch | None
+    rollout: Array  # in this stretch, from 0
+    rollouts: Array  # that this stretch has
+    before: Array  # rollouts before it
+
+    @classmethod
+    def empty(cls, normalizers: Normalizers, config: Config) -> Self:
+        entries = normalizers.spaces.observations.num_quantities
+        return cls(
+            ObservationWatch.empty(entries) if config.normalize_observations else None,
+            RewardWatch.empty() if config.normalize_rewards else None,
+            rollout=jnp.int32(0),
+            rollouts=jnp.int32(-(-SAMPLE_ROWS // config.rollout_size)),
+            before=jnp.int32(0),
+        )
+
+    @property
+    def review_is_due(self) -> Array:
+        return self.rollout + 1 == self.rollouts
+
+    def advanced(self) -> "Watch":
+        before = jnp.minimum(self.before + self.rollouts, STRETCHES * LONGEST_STRETCH)
+        due = self.review_is_due
+        return self._replace(
+            rollout=jnp.where(due, 0, self.rollout + 1),
+            rollouts=jnp.where(due, jnp.maximum(self.rollouts, before // STRETCHES), self.rollouts),
+            before=jnp.where(due, before, self.before),
+        )
+
+
+def with_rewards(
+    normalizers: Normalizers, watch: Watch, discounted: Array, rollout: Rollout, config: Config
+) -> tuple[Normalizers, Watch, Array, Array]:
+    """Also returns each environment's discounted rewards so far, and whether the scale started again."""
+    if watch.rewards is None:
+        return normalizers, watch, discounted, jnp.bool(False)
+    seen = watch.rewards.update(rollout.reward, rollout.terminated, rollout.valid, config.gamma)
+    seen, tempering, fell = jax.lax.cond(
+        watch.review_is_due, RewardWatch.review, lambda seen: (seen, normalizers.tempering, False), seen
+    )
+    fell |= watch.review_is_due & (watch.before == 0)  # nothing was tempered before the first review
+    normalizers = dataclasses.replace(normalizers.forgetting_rewards(fell), tempering=tempering)
+    rewards = tempering(rollout.reward, rollout.terminated, config.gamma)
+    discount = rollout.discount(config)
+    normalizers = normalizers.with_income(rewards, discount, rollout.valid)
+    rewards = jnp.where(rollout.valid, normalizers.centered(rewards, discount), 0)
+    discounted, returns = discounted_sums(jnp.where(fell, 0, discounted), rewards, rollout.done, config.gamma)
+    return normalizers.with_returns(returns, rollout.valid), watch._replace(rewards=seen), discounted, fell
+
+
+def with_observations(normalizers: Normalizers, watch: Watch, rollout: Rollout) -> tuple[Normalizers, Watch]:
+    if watch.observations is None:
+        return normalizers, watch
+    normalizers, rows = normalizers.with_observations(rollout.obs, rollout.valid), rollout.valid.size
+    quantities = normalizers.quantities(rollout.obs)
+    seen = watch.observations.update(
+        quantities.reshape(rows, quantities.shape[-1]), watch.rollout, watch.rollouts
+    )
+    seen, statistics = jax.lax.cond(
+        watch.review_is_due,
+        ObservationWatch.review,
+        lambda seen, statistics, _: (seen, statistics),
+        seen,
+        normalizers.observations,
+        jnp.float32(rows) * watch.rollouts,
+    )
+    return dataclasses.replace(normalizers, observations=statistics), watch._replace(observations=seen)
