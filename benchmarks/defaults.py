@@ -1,4 +1,4 @@
-"""How much of the gap from a random policy to a good one the defaults close on home-made simulators.
+"""How much of the gap from a poor policy to a good one the defaults close on home-made simulators.
 
 python benchmarks/defaults.py [SEEDS]
 """
@@ -9,14 +9,16 @@ from pathlib import Path
 import matinee as mt
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from plants import PLANTS, gap_closed
+import messy
+import plants
 
-for name, plant in PLANTS.items():
-    cells = []
-    for config in (mt.PPO(steps=200_000), mt.SAC(steps=30_000)):
-        try:
-            runs = mt.sweep(config, plant, seeds=int(sys.argv[1]) if sys.argv[1:] else 3).runs
-        except mt.UsageError:  # SAC needs continuous actions
-            runs = []
-        cells.append(", ".join(f"{gap_closed(run.policy, plant):.0%}" for run in runs))
-    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+for simulators, gap_closed in ((plants.PLANTS, plants.gap_closed), (messy.MESSY, messy.gap_closed)):
+    for name, simulator in simulators.items():
+        cells = []
+        for config in (mt.PPO(steps=200_000), mt.SAC(steps=30_000)):
+            try:
+                runs = mt.sweep(config, simulator, seeds=int(sys.argv[1]) if sys.argv[1:] else 3).runs
+            except mt.UsageError:  # SAC needs continuous actions with real bounds
+                runs = []
+            cells.append(", ".join(f"{gap_closed(run.policy, simulator):.0%}" for run in runs))
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)

@@ -44,8 +44,8 @@ def test_only_real_transitions_count_and_each_has_its_true_successor(name):
     assert rollout["truncated"][valid, 0].tolist() == [0, 0, 1] * episodes
     assert not rollout["terminated"].any()
     normalizers = rollout["normalizers"]
-    assert normalizers.observations.seen[1] == normalizers.returns.seen[1] == 2 * 3 * episodes
-    assert_allclose(normalizers.observations.mean, 1, rtol=1e-6)
+    assert normalizers.observations.moments.size == normalizers.returns.size == 2 * 3 * episodes
+    assert_allclose(normalizers.observations.moments.mean, 1, rtol=1e-6)
     assert_allclose(normalizers.returns.mean, (1 + 1.98 + 2.9404) / 3, rtol=1e-6)
 
 
@@ -180,7 +180,7 @@ class Broken(Counter):
         (lambda obs, _, *rest: (obs, np.inf, *rest), "Environment 0 .* step 50. The reward is inf"),
         (lambda obs, _, *rest: (obs, np.ones(2), *rest), "reward must be one number"),
         (lambda obs, *rest: (np.ones(3), *rest), r"shape \(3, ?\)"),
-        (lambda *step: step[:4], "terminated, truncated"),
+        (lambda *step: step[:3], "terminated, truncated"),
         (lambda *step: sys.exit(), "step 50. SystemExit"),
         (lambda *step: 1 / 0, "step 50. ZeroDivisionError"),
     ],

@@ -56,7 +56,7 @@ def test_a_file_as_people_type_it(content):
         ("[env]\nunstored_kwargs = 3", "environment is wrong"),
         ("[env.kwargs]\n[env_kwargs]", "kwargs twice"),
         ("[env]\ng = 3", r"\[env.kwargs\]"),
-        ("format_version = 2", "Upgrade"),
+        ("format_version = 3", "Upgrade"),
         ("network = 'evil.py:torso'", "never runs on a file's word"),
     ],
 )

@@ -102,9 +102,13 @@ def test_files_and_modules_name_environments(tmp_path, monkeypatch):
 
 
 def test_only_what_matinee_made_is_closed():
-    closed = []
+    made, closed = [], []
 
     class Closing(Counter):
+        def __init__(self):
+            super().__init__()
+            made.append(self)
+
         def close(self):
             closed.append(self)
 
@@ -112,7 +116,8 @@ def test_only_what_matinee_made_is_closed():
     mt.train(config, Closing())
     assert not closed
     mt.train(config.replace(num_envs=3), Closing)
-    assert len(closed) == 3
+    assert len(closed) >= 3
+    assert sorted(map(id, closed)) == sorted(map(id, made[1:]))
 
 
 ONE = Counter()

@@ -37,7 +37,7 @@ def test_running_moments_match_those_of_all_valid_rows(seed):
         moments = jax.jit(RunningMoments.update)(moments, *batch)
     assert_allclose(moments.mean, rows[valid].mean(0), rtol=1e-5)
     assert_allclose(moments.std**2, rows[valid].var(0), rtol=1e-3)
-    assert moments.seen.tolist() == [0, valid.sum()]
+    assert moments.size.tolist() == [valid.sum()] * 2
 
 
 def test_running_moments_do_not_cancel():
@@ -46,10 +46,11 @@ def test_running_moments_do_not_cancel():
 
 
 @pytest.mark.parametrize("count", [2**31 - 1, 2**32 - 1])
-def test_the_count_keeps_growing(count):
-    moments = RunningMoments.empty(())._replace(seen=np.array([0, count], np.uint32))
-    high, low = moments.update(jnp.ones(3), everything("abc")).seen.tolist()
-    assert high * 2**32 + low == count + 3
+def test_the_count_never_overflows(count):
+    ones = RunningMoments.empty(()).update(jnp.ones(3), everything("abc"))._replace(size=jnp.float32(count))
+    moments = ones.update(jnp.full(2**12, 2.0), jnp.ones(2**12, bool))
+    assert_allclose(moments.size, count + 2**12, rtol=1e-7)
+    assert_allclose(moments.mean - 1, 2**12 / count, rtol=0.1)
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def test_a_file_imports_its_siblings_either_way_and_prints(capsys):
         "  def __init__(self, more): super().__init__(physics_of_mine.LENGTH + EXTRA + more)\n"
         "  def step(self, action): print('stepped'); return super().step(action)"
     )
-    run = mt.train(SMALL, "sim/env.py:Mine", env_kwargs={"more": 1})
+    run = mt.train(SMALL.replace(num_envs=1), "sim/env.py:Mine", env_kwargs={"more": 1})
     assert set(run.episodes.length) == {4}
     assert capsys.readouterr().out == "stepped\n" * 48
 
@@ -236,7 +236,7 @@ def test_a_compiled_environment_is_blamed_for_its_own_nan(bad, field):
         (mt.SAC(batch_size=10**6, steps=2000), "batch_size"),
     ],
 )
-def test_what_cannot_fit_in_memory_is_refused_before_any_copy_is_made(config, field):
+def test_what_cannot_fit_in_memory_is_refused_before_the_copies_are_made(config, field):
     made = []
 
     def make():
@@ -246,7 +246,7 @@ def test_what_cannot_fit_in_memory_is_refused_before_any_copy_is_made(config, fi
 
     with pytest.raises(mt.UsageError, match=rf"need [\d,.]+ GB .* Lower {field}\."):
         mt.train(config, make)
-    assert len(made) == 1
+    assert len(made) <= 3, "the first, and the two that show whether copies are independent"
 
 
 class Unseeded(Walk):
@@ -266,7 +266,7 @@ class Infinite(Counter):
         (PLANTS["CompressorHouse"], set()),
         ("Taxi-v4", set()),
         (Unseeded, {"seeding"}),
-        (lambda: Counter(reuse=True), {"fresh arrays"}),
+        (lambda: Counter(reuse=True), set()),
         (lambda: Counter(-1), {"episodes end"}),
         (lambda: Infinite(100), {"sound steps"}),
     ],
@@ -275,8 +275,7 @@ def test_check_finds_each_kind_of_fault(env, failed, monkeypatch):
     monkeypatch.setattr("matinee.studies.check.MAX_STEPS", 2000)
     monkeypatch.setattr("matinee.studies.check.SECONDS", np.inf)
     problems = mt.check(env).problems
-    assert {name for name, problem in problems.items() if problem} - {"Gymnasium's checker"} == failed
-    assert failed or not problems["Gymnasium's checker"]
+    assert {name for name, problem in problems.items() if problem} == failed
 
 
 def test_the_check_command_describes_the_environment(capsys):
@@ -289,5 +288,8 @@ def test_the_check_command_describes_the_environment(capsys):
         "a2c, ppo, trpo, tnpg, ddpg, d4pg, td3, sac",
     ):
         assert expected in printed
-    assert main(["check", f"{TESTS}/probes.py:Counter", "--env-kwargs", '{"reuse": true}', "--json"]) == 1
-    assert json.loads(capsys.readouterr().out)["algorithms"] == ["a2c", "ppo", "trpo", "tnpg"]
+    assert main(["check", f"{TESTS}/probes.py:Counter", "--env-kwargs", '{"reuse": true}', "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["algorithms"] == ["a2c", "ppo", "trpo", "tnpg"]
+    assert "one array again and again" in found["advice"][0]
+    assert main(["check", f"{TESTS}/test_own_env.py:Unseeded"]) == 1

@@ -4,6 +4,7 @@ import copy
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import equinox as eqx
 import gymnasium as gym
@@ -19,6 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from probes import CompiledCounter, Counter, Noise, same_weights, vector
 
 import matinee as mt
+from matinee.runs.files import load_tensors, save_tensors
 from matinee.spaces.actions import Actions
 
 QUICK = mt.A2C(hidden=(8,), num_envs=2, rollout_steps=8, steps=64)
@@ -65,7 +67,7 @@ def test_a_bad_observation_is_refused(saved, obs):
 
 
 def test_the_normalisers_travel_with_the_policy_to_a_new_process(saved):
-    assert_allclose(saved.policy.weights[1].observations.mean, 1000, atol=0.3)
+    assert_allclose(saved.policy.weights[1].observations.moments.mean, 1000, atol=0.3)
     code = "import json, sys, matinee as mt; p = mt.load(sys.argv[1]); o = json.load(sys.stdin)\n"
     code += "print(json.dumps([p(o).tolist(), p.value(o).tolist()]))"
     command = [sys.executable, "-c", code, saved.out]
@@ -193,3 +195,33 @@ def test_evaluation_refuses_what_does_not_fit(saved):
         mt.evaluate(saved, "CartPole-v1")
     with pytest.raises(mt.UsageError, match="does not fit"):
         mt.evaluate(lambda obs: 0.7, "CartPole-v1")
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "cause"),
+    [
+        (
+            "spaces",
+            {"observation": {"type": "Box", "low": 0, "high": 1, "shape": [2 * 10**9], "dtype": "f4"}},
+            "most",
+        ),
+        ("spaces", {"action": {"type": "Discrete", "n": 2 * 10**9, "start": 0, "dtype": "int64"}}, "most"),
+        ("architecture", {"hidden": [10**6, 10**6]}, "at most 8,192"),
+        ("architecture", {"hidden": [8192] * 64}, "does not fit"),
+        ("architecture", {"activation": "swish"}, "activation must be one of"),
+        ("architecture", {"critics": 10**9}, "critics must be"),
+    ],
+)
+def test_a_file_that_describes_the_impossible_is_refused_before_it_is_allocated(
+    saved, tmp_path, part, change, cause
+):
+    _, description, tensors = load_tensors(saved.out / "policy.safetensors", "policy")
+    description[part] |= change
+    save_tensors(tmp_path / "huge.safetensors", "policy", description, tensors)
+    tracemalloc.start()
+    try:
+        with pytest.raises(mt.UsageError, match=cause):
+            mt.load(tmp_path / "huge.safetensors")
+        assert tracemalloc.get_traced_memory()[1] < 10**8
+    finally:
+        tracemalloc.stop()

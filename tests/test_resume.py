@@ -104,7 +104,7 @@ def test_a_python_environment_gets_all_back_but_its_episodes():
     obs, flags = (f"training.algorithm.replay.data.{name}" for name in ("obs.0", "flags"))
     assert_array_equal(after[obs][:64], before[obs][:64])
     assert np.flatnonzero(after[flags] & 8).tolist() == [60, 61, 62, 63], "no n-step return crosses the break"
-    assert after["training.normalizers.observations.seen"][1] == 160
+    assert after["training.normalizers.observations.moments.size"] == 160
 
 
 @contextlib.contextmanager
@@ -150,12 +150,15 @@ def test_a_run_that_is_killed_or_interrupted_again_and_again_ends_the_same():
 
 
 def test_ctrl_c_saves_the_last_whole_rollout_of_a_python_environment():
+    pressed = []
+
     class Impatient(Counter):
         steps = 0
 
         def step(self, action):
-            Impatient.steps += 1
-            if Impatient.steps == 100:
+            self.steps += 1
+            if self.steps == 65 and not pressed:
+                pressed.append(True)
                 signal.raise_signal(signal.SIGINT)
             return super().step(action)
 
@@ -166,7 +169,7 @@ def test_ctrl_c_saves_the_last_whole_rollout_of_a_python_environment():
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert Checkpoint.steps_in(Path("a/checkpoint.safetensors")) == 96
+    assert Checkpoint.steps_in(Path("a/checkpoint.safetensors")) == 256
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
@@ -241,7 +244,7 @@ def test_evaluating_changes_nothing_and_keeps_the_best_with_its_own_normaliser(e
     assert run.evaluations["step"].tolist() == [320, 608, 928, 1216, 1504, 1824]
     _, step = max(zip(run.evaluations["mean"], run.evaluations["step"], strict=True))
     assert same_weights(mt.load("a", best=True), seen[step])
-    assert run.best_policy.weights[1].observations.seen[1] == step
+    assert run.best_policy.weights[1].observations.moments.size[0] == step
 
 
 @pytest.mark.parametrize("options", [{}, {"eval_every": 1000, "eval_episodes": 2}])

@@ -96,7 +96,7 @@ def test_train_then_eval(capsys):
 
     evaluated = json.loads(command(capsys, f"eval {result['out']} --episodes 3 --json")[1])
     in_python = mt.evaluate(mt.load(result["out"]), "Pendulum-v1", 3, env_kwargs={"g": 0})
-    assert evaluated == {"mean": in_python.mean, "returns": in_python.returns.tolist()}
+    assert (evaluated["mean"], evaluated["returns"]) == (in_python.mean, in_python.returns.tolist())
 
 
 @pytest.mark.parametrize(

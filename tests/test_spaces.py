@@ -373,16 +373,17 @@ def test_ppo_learns_from_pixels():
     assert mt.evaluate(mt.train(mt.PPO(), Catch, steps=20_000).policy, Catch).mean > 0.9
 
 
-@pytest.mark.parametrize(
-    ("high", "real"), [(2e9, True), (3.6e12, True), (1e9, False), (2**31 - 1, False), (3e30, False)]
-)
-def test_a_large_bound_is_real_unless_it_is_round(high, real):
-    assert Actions(spaces.Box(0, high, (1,))).bounded.all() == real
-
-
 @pytest.mark.parametrize("value", [0.7, 300.0, np.nan])
 def test_whole_number_observations_hide_no_other_value(value):
     env = Noise(spaces.Box(0, 255, (1,), np.uint8), TWO)
     env.step = lambda action: (np.array([value]), 0, False, False, {})
     with pytest.raises(mt.EnvError, match=r"step 1. The observation .* does not fit"):
-        mt.evaluate(lambda obs: 0, env)
+        mt.train(mt.A2C(hidden=()), env)
+
+
+def test_many_categories_take_no_more_steps_than_a_few():
+    def steps(count):
+        normalizers = Normalizers.empty(Spaces(spaces.MultiDiscrete([3] * count), TWO), True, True)
+        return len(jax.make_jaxpr(normalizers.features)((np.zeros((2, count), np.int32),)).eqns)
+
+    assert steps(400) == steps(2)

@@ -90,13 +90,13 @@ def _time_limit(env: CompiledEnv) -> int | None:
     return getattr(env, "max_episode_steps", None)
 
 
-def _try_out(env: CompiledEnv, key_data: Array) -> None:
+def _try_out(env: CompiledEnv, key_data: Array) -> Any:
     """Call each method once, and check what it gives. This is only ever traced."""
     name, key = type(env).__name__, jax.random.wrap_key_data(key_data, impl="threefry2x32")
     actions = Spaces(env.observation_space, env.action_space).actions
     state = env.reset(key)
-    env.observe(state)
-    if hasattr(env, MASK_METHOD) and getattr(env, MASK_METHOD)(state).size != actions.num_logits:
+    obs, mask = env.observe(state), getattr(env, MASK_METHOD)(state) if hasattr(env, MASK_METHOD) else None
+    if mask is not None and mask.size != actions.num_logits:
         raise UsageError(f"{name}.{MASK_METHOD} must give {actions.num_logits} flags, one for each option.")
     action = tuple(
         jnp.zeros(part.shape, jnp.int32 if part.categories else jnp.float32) for part in actions.parts
@@ -115,6 +115,7 @@ def _try_out(env: CompiledEnv, key_data: Array) -> None:
         raise UsageError(
             f"{name}'s state must keep its form, but reset gives {before} and step gives {after}."
         )
+    return jax.tree.map(jnp.asarray, (state, obs, mask, result))
 
 
 class Slots(NamedTuple):

@@ -12,16 +12,11 @@ def is_old(env: Any) -> bool:
     """Whether something is an environment that cannot be reset and stepped as Gymnasium's are."""
     if isinstance(env, gym.Env):
         return not takes(env.reset, "seed")
+    if isinstance(env, type) or any(base.__name__ == "CompiledEnv" for base in type(env).__mro__):
+        return False  # by name, as importing that class would load JAX into every worker
     is_many = hasattr(env, "num_envs") or hasattr(env, "possible_agents")
-    has_methods = all(hasattr(env, name) for name in ("reset", "step"))
-    has_spaces = all(name in dir(env) or hasattr(env, name) for name in ("observation_space", "action_space"))
-    return (
-        has_methods
-        and has_spaces
-        and not is_many
-        and not isinstance(env, type)
-        and not hasattr(env, "observe")
-    )
+    needed = ("reset", "step", "observation_space", "action_space")
+    return not is_many and all(name in dir(env) or hasattr(env, name) for name in needed)
 
 
 def takes(method: Any, name: str) -> bool:

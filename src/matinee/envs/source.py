@@ -171,7 +171,7 @@ class Source:
 
     def reopened(self) -> "contextlib.closing[Source]":
         """Other copies of the environment, to be stepped between this one's steps."""
-        if self._make and self.copies == "shared":  # so they stay out of this process
+        if self._make and self.copies != "independent":  # so they stay out of this process
             other = Source(
                 self.record, self.first, self._make, max(self._workers, 1), (), self.callers_generators
             )
@@ -191,7 +191,7 @@ class Source:
 
     def refuse_sharing(self, other: "Source") -> None:
         """Two sources that step one object would each see the other's steps."""
-        if not isinstance(self.first, CompiledEnv) and not isinstance(other.first, CompiledEnv):
+        if not self._workers and not any(isinstance(each.first, CompiledEnv) for each in (self, other)):
             inner = [source.first.unwrapped for source in (self, other)]  # type: ignore[union-attr]
             refuse_shared(
                 [env for each in inner for env in (each.envs if type(each) is SyncVectorEnv else [each])]

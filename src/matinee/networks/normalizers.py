@@ -97,7 +97,8 @@ class Normalizers(eqx.Module):
             )
             for moments, image in zip(self.pixels, self.spaces.observations.images, strict=True)
         )
-        observations = self.observations.update(self.quantities(obs), valid)
+        rows = self.quantities(obs).reshape(valid.size, self.spaces.observations.num_quantities)
+        observations = self.observations.update(rows, valid.ravel())
         return dataclasses.replace(self, observations=observations, pixels=pixels)
 
     def with_income(self, reward: Array, discount: Array, valid: Array) -> "Normalizers":

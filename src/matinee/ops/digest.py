@@ -23,8 +23,12 @@ def traced_digest(function: Callable[..., Any], *arguments: Any) -> str:
 
 def _constants(traced: Any) -> list[Any]:
     """The arrays that a jaxpr holds, those of its inner functions too. Its text leaves them out."""
-    found = list(getattr(traced, "consts", ()))
-    for equation in getattr(traced, "jaxpr", traced).eqns:
+    jaxpr = getattr(traced, "jaxpr", traced)
+    found = [
+        *getattr(traced, "consts", ()),
+        *(result.val for result in jaxpr.outvars if hasattr(result, "val")),
+    ]
+    for equation in jaxpr.eqns:
         found += [operand.val for operand in equation.invars if hasattr(operand, "val")]
         for inner in jax.tree.leaves([*equation.params.values()]):
             if hasattr(inner, "eqns"):

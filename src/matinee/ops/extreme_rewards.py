@@ -14,11 +14,13 @@ avoided, and then the best policy is the same.
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from matinee.ops.returns import horizon
+from matinee.ops.statistics import column_sums
 
 OCTAVES = 255  # a float32's exponents. Octave k holds the sizes from 2^(k−127) up to twice that.
 SIZES = np.float32(2.0 ** (np.arange(OCTAVES) - 127))
@@ -28,7 +30,7 @@ FEW = 4  # times that an extreme may come before its cap begins to rise
 ALLOWANCE = 3.0  # at first
 ALLOWANCE_DOUBLES = 1000.0  # after so many penalties
 FALL = 6  # octaves by which the ordinary rewards must fall for the counts to start again
-ENOUGH = 32  # rewards other than 0, in a stretch that shows such a fall
+ENOUGH = 32  # rewards other than 0, in a period that shows such a fall
 
 
 def steps_stood_for(terminated: Array, gamma: float) -> Array:
@@ -52,18 +54,22 @@ class Tempering(NamedTuple):
         return ordinary + self.factor * (capped - ordinary)
 
 
-def top_octave(counts: Array) -> Array:
-    """The highest that holds ordinary rewards: those which no gap parts from the median of all but 0."""
-    running = counts.sum(0).at[0].set(0).cumsum()
-    above = jnp.append(running[GAP:], jnp.full(GAP, running[-1])) - running
-    return jnp.argmax((running >= running[-1] / 2) & (above == 0))
+def top_octaves(counts: Array) -> tuple[Array, Array]:
+    """For each of several tallies: the highest octave of ordinary rewards, and how many are not 0.
+
+    Ordinary are those which no gap parts from the median of all but 0.
+    """
+    running = jnp.where(jnp.arange(OCTAVES) > 0, counts[:, 0] + counts[:, 1], 0).cumsum(axis=1)
+    total = running[:, -1:]
+    above = jnp.append(running[:, GAP:], jnp.tile(total, GAP), axis=1) - running
+    return jnp.argmax((running >= total / 2) & (above == 0), axis=1), total[:, 0]
 
 
 class RewardWatch(NamedTuple):
     """How many gains (row 0) and penalties (row 1) have come in each octave of size."""
 
     earlier: Array
-    recent: Array  # in the present stretch of training
+    recent: Array  # in the present period of training
     peak_rate: Array  # the highest share of steps that extreme penalties have had
 
     @classmethod
@@ -72,32 +78,41 @@ class RewardWatch(NamedTuple):
 
     def update(self, reward: Array, terminated: Array, valid: Array, gamma: float) -> "RewardWatch":
         octave = jnp.abs(reward / steps_stood_for(terminated, gamma)).view(jnp.int32) >> 23
-        recent = self.recent.at[jnp.int32(reward < 0), octave].add(jnp.float32(valid))
+        octave = jnp.clip(octave, 0, OCTAVES - 1)  # a compiled environment's NaN is reported later
+        recent = self.recent.at[jnp.int32(reward < 0), octave].add(
+            jnp.float32(valid), mode="promise_in_bounds"
+        )
         return self._replace(recent=recent)
 
-    def review(self) -> tuple["RewardWatch", Tempering, Array]:
+    def review(self, period_ends: Array) -> tuple["RewardWatch", Tempering, Array]:
         """At the end of a stretch: how to temper rewards from now on, and whether their scale has fallen."""
-        fell = top_octave(self.recent) + FALL <= top_octave(self.earlier)
-        fell &= self.recent[:, 1:].sum() >= ENOUGH
-        counts = self.recent + jnp.where(fell, 0, self.earlier)
-        top = top_octave(counts)
+        both = self.earlier + self.recent
+        (recent_top, earlier_top, both_top), (nonzero, _, _) = top_octaves(
+            jnp.stack([self.recent, self.earlier, both])
+        )
+        fell = period_ends & (recent_top + FALL <= earlier_top) & (nonzero >= ENOUGH)
+        counts, top = jnp.where(fell, self.recent, both), jnp.where(fell, recent_top, both_top)
         threshold = jnp.asarray(SIZES)[jnp.where(top > 0, jnp.minimum(top + GAP + 1, OCTAVES - 1), -1)]
         extremes = jnp.where(jnp.arange(OCTAVES) > top, counts, 0)
 
         # Rule 1. Sizes are in thresholds from here on.
         sizes = jnp.minimum(1.5 * (SIZES / threshold), 1e20)
-        at_least_so_large = extremes.sum(0)[::-1].cumsum()[::-1]
+        at_least_so_large = jax.lax.cumsum(extremes[0] + extremes[1], reverse=True)
         cap = jnp.maximum(jnp.minimum(2 * sizes, (at_least_so_large / FEW) ** 3).max(), 1)
         sizes = jnp.minimum(sizes, cap)
 
         # Rule 2. The rate is taken two standard errors low, or a chance cluster would set the peak.
-        steps, penalties = jnp.maximum(counts.sum(), 1), extremes[1].sum()
-        rate = (penalties - 2 * jnp.sqrt(penalties)) / steps
+        every = counts[0] + counts[1]
+        steps, penalties, penalty_sizes, other_sizes = column_sums(
+            every, extremes[1], extremes[1] * sizes, (every - extremes[1]) * sizes
+        )
+        rate = (penalties - 2 * jnp.sqrt(penalties)) / jnp.maximum(steps, 1)
         peak_rate = jnp.maximum(rate, jnp.where(fell, 0, self.peak_rate))
-        cost = peak_rate * (extremes[1] * sizes).sum() / jnp.maximum(penalties, 1)
-        others = ((counts.sum(0) - extremes[1]) * sizes).sum() / steps
+        cost = peak_rate * penalty_sizes / jnp.maximum(penalties, 1)
+        others = other_sizes / jnp.maximum(steps, 1)
         allowed = ALLOWANCE * (1 + penalties / ALLOWANCE_DOUBLES) * others
         factor = jnp.where(cost > allowed, allowed / cost, 1)
 
         tempering = Tempering(threshold, jnp.minimum(cap * threshold, NO_LIMIT), factor)
-        return RewardWatch(counts, jnp.zeros_like(counts), peak_rate), tempering, fell
+        earlier, recent = jnp.where(period_ends, counts, self.earlier), jnp.where(period_ends, 0, self.recent)
+        return RewardWatch(earlier, recent, peak_rate), tempering, fell

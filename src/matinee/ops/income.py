@@ -12,18 +12,15 @@ HARMLESS = 2.0  # standard deviations of the reward, up to which its mean is lef
 
 
 class Income(NamedTuple):
-    all_steps: RunningMoments  # of the reward, and of 1 − discount
-    inner_steps: RunningMoments  # of the reward, where something follows
+    moments: RunningMoments  # of the reward, of 1 − discount, and of the reward where something follows
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(RunningMoments.empty((2,)), RunningMoments.empty(()))
+        return cls(RunningMoments.empty((3,)))
 
     def update(self, reward: Array, discount: Array, valid: Array) -> "Income":
-        return Income(
-            self.all_steps.update(jnp.stack([reward, 1 - discount], -1), valid),
-            self.inner_steps.update(reward, valid & (discount > 0)),
-        )
+        values = jnp.stack([reward, 1 - discount, reward], -1)
+        return Income(self.moments.update(values, jnp.stack([valid, valid, valid & (discount > 0)], -1)))
 
     @property
     def value(self) -> Array:
@@ -32,7 +29,7 @@ class Income(NamedTuple):
         A reward that never varies has no differences to drown, and is left alone too: a constant cost
         makes states that were not yet visited look better, which drives the search for a distant goal.
         """
-        mean, let_go = self.all_steps.mean
-        spread = jnp.where(self.inner_steps.size > 0, self.inner_steps.std, self.all_steps.std[0])
+        (mean, let_go, _), (all_spread, _, inner_spread) = self.moments.mean, self.moments.std
+        spread = jnp.where(self.moments.size[2] > 0, inner_spread, all_spread)
         steady = mean - jnp.clip(mean, -HARMLESS * spread, HARMLESS * spread)
         return jnp.where(spread > 0, steady / jnp.maximum(let_go, 1 / LONGEST_HORIZON), 0)

@@ -19,7 +19,7 @@ from matinee.ops.statistics import RunningMoments
 
 GAP = 16.0  # a value is an outlier if it lies this many times as far out as the next one in
 SHRUNK = 32.0  # statistics start again when they are this many times too wide
-SAMPLE_ROWS, FEWER_ROWS, MANY_ENTRIES = 128, 16, 1024
+SAMPLE_ROWS, FEWER_ROWS, MANY_ENTRIES = 64, 16, 1024
 GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples spread evenly, and never keep step with the environments
 
 
@@ -29,15 +29,16 @@ def ordinary_range(sample: Array) -> tuple[Array, Array, Array]:
     A repeated value counts once, so that a sentinel is an outlier however often it comes.
     """
     ordered = jnp.sort(sample, axis=0)
-    repeated = (ordered == jnp.roll(ordered, 1, axis=0)).at[0].set(False)
-    half = ((~repeated).sum(0) - 1) // 2
-    middle = jnp.take_along_axis(jnp.sort(jnp.where(repeated, jnp.inf, ordered), axis=0), half[None], 0)[0]
-    distances = jnp.sort(jnp.where(repeated, jnp.inf, jnp.abs(ordered - middle)), axis=0)
-    following = jnp.roll(distances, -1, axis=0).at[-1].set(jnp.inf)
+    distinct = jnp.sort(jnp.where(jnp.diff(ordered, axis=0, prepend=-jnp.inf) > 0, ordered, jnp.inf), axis=0)
+    half = (jnp.argmax(jnp.append(distinct, distinct[:1] + jnp.inf, axis=0), axis=0) - 1) // 2
+    middle = jnp.take_along_axis(distinct, half[None], 0, mode="clip")[0]
+    distances = jnp.sort(jnp.abs(distinct - middle), axis=0)
+    following = jnp.append(distances[1:], distances[:1] + jnp.inf, axis=0)
     # The nearer half is always ordinary, and so are two values that are all there is.
     past_half = (jnp.arange(len(sample))[:, None] >= half) & ((distances > 0) | jnp.isinf(following))
-    last = jnp.argmax(past_half & (following / GAP > distances), axis=0)
-    return middle, jnp.take_along_axis(distances, last[None], 0)[0], last + 1
+    before_gap = past_half & (following / GAP > distances)
+    last = jnp.argmax(before_gap, axis=0)
+    return middle, jnp.take_along_axis(distances, last[None], 0, mode="clip")[0], last + 1
 
 
 class ObservationWatch(NamedTuple):
@@ -46,7 +47,7 @@ class ObservationWatch(NamedTuple):
     sample: Array  # (rows, entries)
     middle: Array  # of the ordinary values, at the last review
     reach: Array  # the same
-    gap_filled: Array  # whether a value has since fallen between those and the outliers
+    still_wide: Array  # whether anything in this period has spoken against a smaller scale
 
     @classmethod
     def empty(cls, entries: int) -> Self:
@@ -62,11 +63,11 @@ class ObservationWatch(NamedTuple):
         distances = jnp.abs(rows - self.middle)
         in_gap = (distances > GAP**0.5 * self.reach) & (distances < GAP * self.reach)
         return self._replace(
-            sample=jnp.where(due, rows[chosen], self.sample), gap_filled=self.gap_filled | in_gap.any(0)
+            sample=jnp.where(due, rows[chosen], self.sample), still_wide=self.still_wide | in_gap.any(0)
         )
 
     def review(
-        self, standardizer: Standardizer, stretch_rows: Array
+        self, standardizer: Standardizer, stretch_rows: Array, period_ends: Array
     ) -> tuple["ObservationWatch", Standardizer]:
         """Correct the statistics at the end of a stretch, and begin the next."""
         moments = standardizer.moments
@@ -75,9 +76,10 @@ class ObservationWatch(NamedTuple):
         recent = RunningMoments.of(self.sample, ordinary)
         # Nothing was fenced off in the first stretch, and its sample stands for all that the moments hold.
         began_badly = (moments.size <= stretch_rows) & (moments.std > 2 * recent.std)
-        # Two reviews must agree, as a slow quantity may rest for one.
+        # The scale has shrunk only if it stayed small for a whole period, as a quantity may rest for a while.
         both_reach = jnp.maximum(reach, self.reach) + jnp.abs(middle - self.middle)
-        shrunk = (moments.std > SHRUNK / 2 * both_reach) & ~self.gap_filled
+        still_wide = self.still_wide | ~(moments.std > SHRUNK / 2 * both_reach)
+        shrunk = period_ends & ~still_wide
         # The fence may have kept out values that turn out to be ordinary. If it kept out nearly all, the
         # scale has grown. If it kept out some at two reviews in a row, they join the others.
         missed = RunningMoments.of(self.sample, ordinary & ~standardizer.within_fence(self.sample))
@@ -87,7 +89,7 @@ class ObservationWatch(NamedTuple):
         moments = moments.unless((count > 2) & missed_before, moments.merge(missed))
         moments = moments.unless(grown | ((began_badly | shrunk) & (count > 1)), recent)
         # Extremes from a larger scale would leave no room for those of this one.
-        lowest = jnp.where(shrunk & (count > 1), self.sample.min(0), standardizer.lowest)
-        highest = jnp.where(shrunk & (count > 1), self.sample.max(0), standardizer.highest)
-        watch = ObservationWatch(self.sample, middle, reach, jnp.zeros_like(self.gap_filled))
+        lowest = jnp.where(shrunk & (count > 1), middle - reach, standardizer.lowest)
+        highest = jnp.where(shrunk & (count > 1), middle + reach, standardizer.highest)
+        watch = ObservationWatch(self.sample, middle, reach, still_wide & ~period_ends)
         return watch, Standardizer(moments, lowest, highest)

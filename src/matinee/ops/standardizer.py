@@ -5,10 +5,11 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from matinee.ops.statistics import RunningMoments
+from matinee.ops.statistics import RunningMoments, extremes
 
 LIMIT = 10.0  # on a feature
 KNEE = 3.0  # standard deviations, up to which a feature is always the plain standard score
+ROOM = LIMIT - KNEE
 FENCE = 30.0  # standard deviations, beyond which a value is left out of the moments
 FARTHEST = 1e30  # standard deviations
 
@@ -16,6 +17,14 @@ FARTHEST = 1e30  # standard deviations
 def standard_score(values: Array, mean: Array, std: Array) -> Array:
     # An added epsilon would swamp quantities whose units make them tiny.
     return (values - mean) / jnp.where(std > 0, std, 1)
+
+
+class Slopes(NamedTuple):
+    """Worked out for each entry, so that each value needs only products, which XLA joins into one kernel."""
+
+    per_unit: Array  # standard deviations
+    below: Array  # of the squeezed tail, or 1 if it needs no squeezing
+    above: Array
 
 
 class Standardizer(NamedTuple):
@@ -33,26 +42,40 @@ class Standardizer(NamedTuple):
         moments = self.moments
         return (jnp.abs(values - moments.mean) <= FENCE * moments.std) | (moments.variance == 0)
 
-    def update(self, values: Array, valid: Array) -> "Standardizer":
-        moments = self.moments.update(values, valid[..., None] & self.within_fence(values))
-        seen, axes = jnp.where(valid[..., None], values, moments.mean), tuple(range(valid.ndim))
-        lowest, highest = (jnp.where(self.moments.size > 0, end, moments.mean) for end in self[1:])
+    def update(self, rows: Array, valid: Array) -> "Standardizer":
+        """Take in the `valid` rows, of shape (rows, entries)."""
+        before, valid = self.moments, jnp.broadcast_to(valid[:, None], rows.shape)
+        # A row that is no transition still holds a real observation.
+        low, high = extremes(rows, jnp.ones_like(valid))
+        reach = jnp.where(before.variance > 0, FENCE * before.std, jnp.inf)
+        fence = before.mean - reach, before.mean + reach
+        bounds = jnp.clip(low, *fence), jnp.clip(high, *fence)
+        moments = before.merge(RunningMoments.of(rows, valid & self.within_fence(rows), bounds))
         return Standardizer(
-            moments, jnp.minimum(lowest, seen.min(axes)), jnp.maximum(highest, seen.max(axes))
+            moments,
+            jnp.where(before.size > 0, jnp.minimum(self.lowest, low), low),
+            jnp.where(before.size > 0, jnp.maximum(self.highest, high), high),
         )
 
     def __call__(self, values: Array) -> Array:
         """Standard scores. If some have passed the limit, the tail beyond the knee is squeezed to fit.
 
         A clip would make rare orders of 60 and 100 look alike. The squeeze is linear, which keeps them far
-        apart, and never flatter than a logarithm, which keeps them apart beside a sentinel of 1e9 too.
+        apart. Beside a sentinel of 1e9 that line would be flat, so it has a floor that rises early.
         """
-        mean, std, room = self.moments.mean, self.moments.std, LIMIT - KNEE
-        score, lowest, highest = (standard_score(x, mean, std) for x in (values, self.lowest, self.highest))
-        tail = jnp.clip(jnp.abs(score) - KNEE, 0, FARTHEST)
-        low_end, high_end = (jnp.clip(end - KNEE, room, FARTHEST) for end in (-lowest, highest))
-        end = jnp.where(score < 0, low_end, high_end)
-        log_end = jnp.where(score < 0, jnp.log(1 + low_end), jnp.log(1 + high_end))
-        share = jnp.maximum(tail / end, 0.5 * jnp.log(1 + tail) / log_end)
-        squeezed = jnp.where(score < 0, -1, 1) * (KNEE + room * share)
-        return jnp.clip(jnp.where((tail > 0) & (end > room), squeezed, score), -LIMIT, LIMIT)
+        mean, std, slopes = self.moments.mean, self.moments.std, self.slopes
+        below = values < mean
+        tail = jnp.minimum(jnp.abs(values - mean) * slopes.per_unit, FARTHEST) - KNEE
+        slope = jnp.where(below, slopes.below, slopes.above)
+        floor = jnp.minimum(jnp.minimum(tail * 0.03, 1.5 + tail * 0.002), ROOM / 2)
+        squeezed = jnp.where(below, -1, 1) * (KNEE + jnp.maximum(tail * slope, floor))
+        feature = jnp.where((tail > 0) & (slope < 1), squeezed, standard_score(values, mean, std))
+        return jnp.clip(feature, -LIMIT, LIMIT)
+
+    @property
+    def slopes(self) -> Slopes:
+        per_unit = standard_score(jnp.float32(1), jnp.float32(0), self.moments.std)
+        tails = (
+            jnp.abs(extreme - self.moments.mean) * per_unit - KNEE for extreme in (self.lowest, self.highest)
+        )
+        return Slopes(per_unit, *(ROOM / jnp.clip(tail, ROOM, FARTHEST) for tail in tails))

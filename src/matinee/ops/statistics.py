@@ -1,9 +1,12 @@
 """Means and variances that skip invalid rows, and keep their precision in float32."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 SMALLEST_UNIT = 2.0**-120
@@ -57,20 +60,17 @@ class RunningMoments(NamedTuple):
         return cls(*(jnp.full(shape, value, jnp.float32) for value in (0, SMALLEST_UNIT, 0, 0)))
 
     @classmethod
-    def of(cls, rows: Array, counted: Array) -> Self:
-        """The moments of each column's `counted` values. Both arrays have the shape (rows, ...)."""
-        rows = jnp.where(counted, rows, 0)
-        unit = jnp.maximum(_largest_power_of_two(rows), SMALLEST_UNIT)
-        size = counted.sum(0, dtype=jnp.float32)
-
-        def mean(values: Array) -> Array:
-            return jnp.where(counted, values, 0).sum(0) / jnp.maximum(size, 1)
-
-        # As in `center`, measuring from one of the values makes a constant's variance exactly 0.
-        rows /= unit
-        origin = jnp.where(counted[0], rows[0], mean(rows))
-        offset = mean(rows - origin)
-        return cls((origin + offset) * unit, unit, mean((rows - origin - offset) ** 2), size)
+    def of(cls, rows: Array, counted: Array, bounds: tuple[Array, Array] | None = None) -> Self:
+        """The moments of each column's `counted` values, which lie within `bounds` if those are known."""
+        low, high = bounds or extremes(rows, counted)
+        unit = _power_of_two(jnp.maximum(-low, high))
+        # Measuring from the middle keeps the digits of a large offset, and makes a constant's variance 0.
+        middle = (low / unit + high / unit) / 2
+        distances = jnp.where(counted, rows / unit - middle, 0)
+        size, total, squares = column_sums(counted.astype(jnp.int32), distances, distances**2)
+        offset, mean_square = total / jnp.maximum(size, 1), squares / jnp.maximum(size, 1)
+        variance = jnp.maximum(mean_square - offset**2, 0)
+        return cls((middle + offset) * unit, unit, variance, size.astype(jnp.float32))
 
     @property
     def std(self) -> Array:
@@ -99,7 +99,36 @@ class RunningMoments(NamedTuple):
         return RunningMoments(*(jnp.where(condition, b, a) for a, b in zip(self, other, strict=True)))
 
 
-def _largest_power_of_two(rows: Array) -> Array:
-    """Each column's largest |x| with its fraction's bits cleared. Dividing by that rounds nothing."""
-    exponents = rows.view(jnp.uint32) & jnp.uint32(0x7F800000)  # XLA compares integers far faster than floats
-    return jnp.minimum(exponents.max(0).view(jnp.float32), 1 / SMALLEST_UNIT)
+def _power_of_two(size: Array) -> Array:
+    """A size with its fraction's bits cleared. Dividing by that rounds nothing."""
+    power = (size.view(jnp.uint32) & jnp.uint32(0x7F800000)).view(jnp.float32)
+    return jnp.clip(power, SMALLEST_UNIT, 1 / SMALLEST_UNIT)
+
+
+# XLA makes one kernel of each function below. Plain sums and maxima would each be up to three, and a kernel
+# takes 10 ms to compile.
+
+
+def column_sums(*arrays: Array) -> Sequence[Array]:
+    """The sums over the first axis of several arrays of one shape."""
+    zeros = tuple(np.zeros((), array.dtype) for array in arrays)
+    sums: Sequence[Array] = jax.lax.reduce(arrays, zeros, lambda a, b: tuple(map(jnp.add, a, b)), (0,))
+    return sums
+
+
+def extremes(rows: Array, counted: Array) -> tuple[Array, Array]:
+    """The lowest and the highest of each column's counted values, or 0 if it has none."""
+
+    def flipped(bits: Array) -> Array:
+        """Between a float's bits and an integer of the same order. XLA compares integers far faster."""
+        return jnp.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
+
+    keys, top, bottom = flipped(rows.view(jnp.int32)), np.int32(2**31 - 1), np.int32(-(2**31))
+    low, high = jax.lax.reduce(
+        (jnp.where(counted, keys, top), jnp.where(counted, keys, bottom)),
+        (top, bottom),
+        lambda a, b: (jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])),
+        (0,),
+    )
+    low, high = (jnp.where(low <= high, flipped(end), 0).view(jnp.float32) for end in (low, high))
+    return low, high

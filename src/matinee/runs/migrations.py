@@ -9,9 +9,9 @@ import numpy as np
 
 from matinee.config.off_policy import LOWEST_ENTROPY
 from matinee.ops.extreme_rewards import NO_LIMIT, RewardWatch
-from matinee.ops.outliers import SAMPLE_ROWS, ObservationWatch
+from matinee.ops.outliers import ObservationWatch
 from matinee.spaces import Findings, Spaces
-from matinee.training.scaling import LONGEST_STRETCH, STRETCHES, Watch
+from matinee.training.scaling import LONGEST_STRETCH, SHORTEST_STRETCH, STRETCHES, Watch
 from matinee.training.trees import to_arrays
 
 Tensors = dict[str, np.ndarray]
@@ -52,6 +52,12 @@ def normalizers_from_1(tensors: Mapping[str, np.ndarray], prefix: str) -> Tensor
             changed[f"{prefix}observations.{end}"] = changed[prefix + "observations.mean"].copy()
         for field in ("mean", "unit", "variance", "size"):
             changed[f"{prefix}observations.moments.{field}"] = changed.pop(f"{prefix}observations.{field}")
+    if prefix + "income.all_steps.mean" in changed:
+        for field in ("mean", "unit", "variance", "size"):
+            pieces = [
+                changed.pop(f"{prefix}income.{steps}.{field}") for steps in ("all_steps", "inner_steps")
+            ]
+            changed[f"{prefix}income.moments.{field}"] = np.append(*pieces)
     if prefix + "returns.mean" in changed:
         for field, value in (("threshold", NO_LIMIT), ("cap", NO_LIMIT), ("factor", 1)):
             changed[f"{prefix}tempering.{field}"] = np.array(value, np.float32)
@@ -67,7 +73,8 @@ def watch_after_1(state: Mapping[str, np.ndarray], settings: Mapping[str, Any], 
         None if mean is None else ObservationWatch.empty(len(mean)),
         RewardWatch.empty() if settings["normalize_rewards"] else None,
         rollout=jnp.int32(0),
-        rollouts=jnp.int32(max(before // STRETCHES, math.ceil(SAMPLE_ROWS / rollout_size))),
+        rollouts=jnp.int32(max(before // STRETCHES, math.ceil(SHORTEST_STRETCH / rollout_size))),
         before=jnp.int32(before),
+        period=jnp.float32(0),
     )
     return to_arrays({"training": {"watch": watch}})

@@ -41,7 +41,7 @@ def describe(space: gym.Space[Any], name: str) -> dict[str, Any]:
     if name.startswith("observation["):
         cure += ", or leave it out with gymnasium.wrappers.FilterObservation"
     raise UsageError(
-        f"Matinee cannot use the {name}, whose space is {space!r:.200}. It takes Box, Discrete, "
+        f"Matinee cannot use the space {space!r:.200} of the {name}. It takes Box, Discrete, "
         "MultiDiscrete and MultiBinary, alone or nested in a Tuple or in a Dict with names or numbers as "
         f"keys. {cure}."
     )

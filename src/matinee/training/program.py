@@ -117,11 +117,11 @@ def update(
     normalizers, watch = scaling.with_observations(normalizers, watch, rollout)
     metrics = jax.tree.map(lambda number: jnp.asarray(number, jnp.float32), metrics)
     return TrainingState(
-        algorithm, normalizers, watch.advanced(), discounted, state.carry, state.key
+        algorithm, normalizers, watch.advanced(rollout), discounted, state.carry, state.key
     ), metrics
 
 
-def _try_out(program: Program, numbers: Array, networks: Networks) -> None:
+def _try_out(program: Program, numbers: Array, networks: Networks) -> Any:
     """Act and learn once, on blank observations. This is only ever traced."""
     learner = program.learner(numbers)
     state, shape = initial_state(learner, networks, jnp.zeros(2, jnp.uint32)), learner.config.rollout_shape
@@ -131,7 +131,7 @@ def _try_out(program: Program, numbers: Array, networks: Networks) -> None:
         lambda row: act(*row), (state.normalizers.features(obs), learner.draw_noise(state.key))
     )
     flags, rewards = jnp.zeros(shape, bool), jnp.zeros(shape, jnp.float32)
-    update(
+    return update(
         learner,
         state,
         Rollout(obs, actions, extras, rewards, flags, flags, obs, flags),

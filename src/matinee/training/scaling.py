@@ -2,9 +2,13 @@
 
 Training is cut into stretches, each an eighth as long as all before it. At the end of each, a review looks
 for outliers and for a change of scale. Reviews cost too much to make after every rollout.
+
+That a scale has shrunk is believed only after a period: enough stretches for each environment to end two
+episodes. The large values may come only at their starts.
 """
 
 import dataclasses
+import math
 from typing import NamedTuple, Self
 
 import jax
@@ -15,10 +19,12 @@ from matinee.algorithms.learner import Rollout
 from matinee.config.base import Config
 from matinee.networks.normalizers import Normalizers
 from matinee.ops.extreme_rewards import RewardWatch
-from matinee.ops.outliers import SAMPLE_ROWS, ObservationWatch
+from matinee.ops.outliers import ObservationWatch
 from matinee.ops.returns import discounted_sums
 
 STRETCHES = 8
+SHORTEST_STRETCH = 128  # transitions
+PERIOD_EPISODES, LONGEST_PERIOD = 2, 5000  # for each environment: episodes, or else steps
 LONGEST_STRETCH = 2**20  # rollouts
 
 
@@ -30,6 +36,7 @@ class Watch(NamedTuple):
     rollout: Array  # in this stretch, from 0
     rollouts: Array  # that this stretch has
     before: Array  # rollouts before it
+    period: Array  # the share of it that has passed
 
     @classmethod
     def empty(cls, normalizers: Normalizers, config: Config) -> Self:
@@ -38,21 +45,25 @@ class Watch(NamedTuple):
             ObservationWatch.empty(entries) if config.normalize_observations else None,
             RewardWatch.empty() if config.normalize_rewards else None,
             rollout=jnp.int32(0),
-            rollouts=jnp.int32(-(-SAMPLE_ROWS // config.rollout_size)),
+            rollouts=jnp.int32(math.ceil(SHORTEST_STRETCH / config.rollout_size)),
             before=jnp.int32(0),
+            period=jnp.float32(0),
         )
 
     @property
     def review_is_due(self) -> Array:
         return self.rollout + 1 == self.rollouts
 
-    def advanced(self) -> "Watch":
+    def advanced(self, rollout: Rollout) -> "Watch":
+        steps, num_envs = rollout.done.shape
+        passed = jnp.maximum(rollout.done.sum() / (PERIOD_EPISODES * num_envs), steps / LONGEST_PERIOD)
         before = jnp.minimum(self.before + self.rollouts, STRETCHES * LONGEST_STRETCH)
         due = self.review_is_due
         return self._replace(
             rollout=jnp.where(due, 0, self.rollout + 1),
             rollouts=jnp.where(due, jnp.maximum(self.rollouts, before // STRETCHES), self.rollouts),
             before=jnp.where(due, before, self.before),
+            period=jnp.where(due & (self.period >= 1), 0, self.period) + jnp.float32(passed),
         )
 
 
@@ -63,12 +74,21 @@ def with_rewards(
     if watch.rewards is None:
         return normalizers, watch, discounted, jnp.bool(False)
     seen = watch.rewards.update(rollout.reward, rollout.terminated, rollout.valid, config.gamma)
-    seen, tempering, fell = jax.lax.cond(
-        watch.review_is_due, RewardWatch.review, lambda seen: (seen, normalizers.tempering, False), seen
+
+    def reviewed(seen: RewardWatch, normalizers: Normalizers) -> tuple[RewardWatch, Normalizers, Array]:
+        seen, tempering, fell = seen.review(watch.period >= 1)
+        fell |= watch.before == 0  # nothing was tempered before the first review
+        return seen, dataclasses.replace(normalizers.forgetting_rewards(fell), tempering=tempering), fell
+
+    # Only what may change goes through the branch, which copies it.
+    of_rewards = dataclasses.replace(normalizers, observations=None, pixels=())
+    seen, of_rewards, fell = jax.lax.cond(
+        watch.review_is_due, reviewed, lambda *unchanged: (*unchanged, False), seen, of_rewards
     )
-    fell |= watch.review_is_due & (watch.before == 0)  # nothing was tempered before the first review
-    normalizers = dataclasses.replace(normalizers.forgetting_rewards(fell), tempering=tempering)
-    rewards = tempering(rollout.reward, rollout.terminated, config.gamma)
+    normalizers = dataclasses.replace(
+        of_rewards, observations=normalizers.observations, pixels=normalizers.pixels
+    )
+    rewards = normalizers.tempered(rollout.reward, rollout.terminated, config.gamma)
     discount = rollout.discount(config)
     normalizers = normalizers.with_income(rewards, discount, rollout.valid)
     rewards = jnp.where(rollout.valid, normalizers.centered(rewards, discount), 0)
@@ -87,9 +107,10 @@ def with_observations(normalizers: Normalizers, watch: Watch, rollout: Rollout) 
     seen, statistics = jax.lax.cond(
         watch.review_is_due,
         ObservationWatch.review,
-        lambda seen, statistics, _: (seen, statistics),
+        lambda seen, statistics, *_: (seen, statistics),
         seen,
         normalizers.observations,
         jnp.float32(rows) * watch.rollouts,
+        watch.period >= 1,
     )
     return dataclasses.replace(normalizers, observations=statistics), watch._replace(observations=seen)
