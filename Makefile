@@ -1,19 +1,22 @@
 PYTHON ?= python3
-BIN = .venv/bin
+BIN = .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PYTEST = $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow test-ray lint docs benchmark
+.PHONY: demo test test-slow test-learning test-ray lint docs benchmark
 
 demo: .venv/.installed
 	$(BIN)/matinee reproduce lambda
 
 test: .venv/.installed-test
-	$(PYTEST) -m "not slow and not ray and not optimized" --compile-quickly
+	$(PYTEST) -m "not slow and not ray and not learning and not optimized" --compile-quickly
 	$(PYTEST) -m "not slow and not ray and optimized"
 
-test-slow: .venv/.installed-test .venv/.installed-mujoco
+test-slow: .venv/.installed-test
 	$(PYTEST) -m "slow and not optimized" --compile-quickly
 	$(PYTEST) -m "slow and optimized"
+
+test-learning: .venv/.installed-test .venv/.installed-mujoco
+	$(PYTEST) -m learning
 
 test-ray: .venv/.installed-test .venv/.installed-ray
 	tests/offline.sh $(BIN)/pytest -m ray

@@ -28,7 +28,7 @@ def rate():
 
 def race(judge):
     def callback(run):
-        return JOB.get("first_updates") or judge(run.policy, run.steps)
+        return bool(JOB.get("first_updates") or judge(run.policy, run.steps))
 
     mt.train(JOB["algorithm"], JOB["env"], seed=JOB["seed"], callback=callback)
 

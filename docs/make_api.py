@@ -26,11 +26,11 @@ PART = re.compile(r"^(<!-- (?!end)(\w+)([\w ]*) -->\n).*?(<!-- end -->)$", re.S 
 # Members that only Matinee's own modules use.
 INTERNAL = {
     "Config": "NETWORKS USUAL_ENVS USUAL_ROLLOUT rollout_size update_size recurrent_size resolve with_budget",
-    "Episodes": "of",
+    "Episodes": "of columns",
     "Learner": "REGISTRY",
     "Policy": "weights unstacked act_unchecked",
     "Report": "sections",
-    "Run": "log",
+    "Run": "log record",
     "Study": "logs",
 }
 

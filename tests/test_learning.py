@@ -8,7 +8,7 @@ from matinee.config.catalog import ALGORITHMS, LAMBDA_STUDY
 from matinee.studies import lambda_study
 from matinee.studies.reacher_study import scores, solved_at
 
-pytestmark = [pytest.mark.slow, pytest.mark.optimized]
+pytestmark = [pytest.mark.learning]
 
 ON_POLICY = ["a2c", "ppo", "trpo", "tnpg"]
 GOALS = {"CartPole-v1": 475, "Acrobot-v1": -100, "MountainCar-v0": -120}

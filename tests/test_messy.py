@@ -8,7 +8,7 @@ from simulators import Combination, Fortran, Gauge, Knob, Logbook, Orders, Short
 
 import matinee as mt
 
-pytestmark = [pytest.mark.slow, pytest.mark.optimized]
+pytestmark = [pytest.mark.learning]
 
 CASES = {  # the algorithm, its steps, where it trains, where it is judged if elsewhere, and the goal
     "a sentinel": ("ppo", 50_000, partial(Gauge, glitch=-9999, glitch_rate=1e-3), Gauge, 48),

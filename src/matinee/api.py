@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from matinee.config.base import Config
 from matinee.config.catalog import config_type
 from matinee.config.options import Options
 from matinee.config.other_names import field_hint
-from matinee.config.settings import SEED, settings_of
+from matinee.config.settings import SEED, may_change, settings_of
 from matinee.envs.naming import pinned
 from matinee.envs.presets import preset_for, preset_name, spec_of
 from matinee.envs.source import Backend, EnvLike, Source, open_env, read_kwargs
@@ -22,7 +21,7 @@ from matinee.runs.folder import read_run, refuse_occupied
 from matinee.runs.interrupts import deferred_interrupts
 from matinee.runs.logs import Outcome
 from matinee.runs.policy_file import load_policy
-from matinee.runs.progress import progress
+from matinee.runs.progress import progress, say
 from matinee.runs.run import Job, Run
 from matinee.training.introduction import introduction
 from matinee.training.policy import Policy
@@ -75,7 +74,7 @@ def train(
         if verbose:
             check_job(job, source)
             settings = origin_of_settings(algorithm, env, source)
-            print(*introduction(config, settings, source), sep="\n", file=sys.stderr)
+            say("\n".join(introduction(config, settings, source)))
         return _carry_out(job, source, verbose)
 
 
@@ -94,13 +93,16 @@ def resume(
 ) -> Run:
     """Go on with the run in a folder, from its last checkpoint until `steps` in all, or its budget.
 
-    An environment, a config class or a torso that is your own code must be named again. The run keeps
-    its `options` unless they are given, except that a new budget drops a `stop_at` that was reached.
+    Besides `train`'s options, it takes new values of the floats, such as `lr=1e-4`, and of `schedule_steps`.
+    A larger budget stretches the schedule. An environment, a config class or a torso that is your own code
+    must be named again. The run keeps its options unless they are given, except that a new budget drops a
+    `stop_at` that was reached.
     """
     folder = as_path("path", path).absolute()
     stored = Description.read(folder)
     config = stored.config(folder, algorithm, network)
-    config = config if steps is None else config.replace(steps=steps)
+    changes = {name: options.pop(name) for name in list(options) if name in settings_of(type(config))}
+    config = _changed(config, steps, _given_in(algorithm) | changes)
     env, env_kwargs = stored.env.again(env, read_kwargs(env_kwargs))
     kept = stored.options | {"device": "auto", "address": None}
     with contextlib.suppress(UsageError):  # a damaged outcome is made again
@@ -116,15 +118,50 @@ def resume(
         config, pinned(env), env_kwargs, backend, stored.seed, chosen, folder, True, True, eval_env, callback
     )
     if done := read_run(job):
+        if config != stored.config(folder, algorithm, network).replace(steps=config.steps):
+            raise UsageError(f"The run in {folder} has ended, so new settings need more steps too.")
         return done
     with open_job(job) as source:
         return _carry_out(dataclasses.replace(job, config=config.resolve(source.own_count)), source, verbose)
 
 
-def load(path: PathLike, *, best: bool = False, network: Callable[..., Any] | None = None) -> Policy:
+def _given_in(algorithm: object) -> dict[str, Any]:
+    """The settings that a config object has other than its defaults."""
+    if not isinstance(algorithm, Config):
+        return {}
+    defaults = vars(type(algorithm)())
+    return {
+        name: value
+        for name, value in vars(algorithm).items()
+        if value != defaults[name] and name not in ("steps", "network")
+    }
+
+
+def _changed(config: Config, steps: int | None, changes: Mapping[str, Any]) -> Config:
+    """A stored config with a new budget and settings. Only those that leave the state's form may change."""
+    changed = config.replace(steps=config.steps if steps is None else steps, **changes)
+    for name in changes:
+        was, now = getattr(config, name), getattr(changed, name)
+        if was != now and not may_change(type(config), name):
+            raise UsageError(
+                f"{name} was {was!r}, and cannot become {now!r}. "
+                "Only floats and schedule_steps can change in a run."
+            )
+    # A schedule that has run out would leave an extension learning at its last rate, which may be 0.
+    if (
+        changed.steps > max(config.steps, changed.schedule_steps or 0)
+        and changed.lr_decay
+        and "schedule_steps" not in changes
+    ):
+        return changed.replace(schedule_steps=changed.steps)
+    return changed
+
+
+def load(path: PathLike, *, best: bool = False, network: Any = None) -> Policy:
     """The policy in a run folder or a policy file.
 
-    `best` takes the folder's best by `eval_every`. `network` names your own torso again, if it had one.
+    `best` takes the folder's best by `eval_every`. `network` names your own torso or class of
+    networks again, if it had one, or both as `(Class, torso)`.
     """
     file = as_path("path", path)
     if file.is_dir():
@@ -181,5 +218,11 @@ def origin_of_settings(algorithm: str | Config | Preset, env: EnvLike, source: S
 def _carry_out(job: Job, source: Source, verbose: bool) -> Run:
     if job.callback is not None and not callable(job.callback):
         raise UsageError(f"callback must be a function of the run so far, not {job.callback!r}.")
+    job = dataclasses.replace(job, keeps_state=True)
     with deferred_interrupts() as stopping, progress([job], verbose) as display:
-        return execute(job, source, display.watch, stopping)
+        run = execute(job, source, display.watch, stopping)
+        if stopping.is_set():  # during the last chunk
+            interrupt = KeyboardInterrupt()
+            interrupt.run = run  # type: ignore[attr-defined]
+            raise interrupt
+        return run

@@ -186,11 +186,23 @@ def on_node(node: str, soft: bool) -> Any:
     return strategies.NodeAffinitySchedulingStrategy(node, soft=soft)
 
 
+def is_local() -> bool:
+    """Whether Ray is one that Matinee started on this machine, to which no node will be added."""
+    return _ours is not None and _ours.address == LOCAL
+
+
+def is_loss(error: Exception) -> bool:
+    """Whether a process or its node went away, so that trying again may help."""
+    errors = import_extra("ray.exceptions", "ray")
+    lost = errors.WorkerCrashedError | errors.ActorUnavailableError | errors.NodeDiedError
+    lost |= errors.ActorDiedError | errors.ObjectLostError | errors.LocalRayletDiedError
+    return isinstance(error, lost) and not getattr(error, "actor_init_failed", False)
+
+
 def cause_of(error: Exception) -> str:
     """One of Ray's errors in a sentence. Its own words are mostly guesses and ids."""
     errors = import_extra("ray.exceptions", "ray")
-    lost = errors.WorkerCrashedError | errors.ActorUnavailableError | errors.NodeDiedError
-    if isinstance(error, lost | errors.ActorDiedError) and not getattr(error, "actor_init_failed", False):
+    if is_loss(error):
         return f"Its process died, or its node was lost, {RETRIES + 1} times in a row."
     if isinstance(error, errors.OutOfMemoryError):
         return "Its node ran out of memory."

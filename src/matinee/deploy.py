@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from matinee.api import load
 from matinee.config.settings import COUNT, SEED, STEP_LIMIT, Setting
 from matinee.envs.source import Backend, EnvLike
 from matinee.errors import UsageError, import_extra
-from matinee.runs.files import PathLike, as_path, make_folder, replacing
+from matinee.runs.files import PathLike, destination, make_folder, replacing
 from matinee.runs.screens import RECORDERS, Ended
 from matinee.runs.watch import stage
 from matinee.training.evaluation import play
@@ -21,7 +21,7 @@ from matinee.training.policy import Policy
 
 def export(policy: Policy | PathLike, file: PathLike) -> Path:
     """Write a policy, or the one in a run folder, as an ONNX model: raw observations in, real actions out."""
-    path, policy = _destination("file", file, [".onnx"]), _loaded(policy)
+    path, policy = destination("file", file, [".onnx"]), _loaded(policy)
     if not isinstance(policy, Policy):
         raise UsageError(f"export needs a policy such as run.policy, not a {type(policy).__name__}.")
     import_extra("onnx", "onnx")
@@ -55,7 +55,7 @@ def watch(
     episodes, seed = COUNT.check("episodes", episodes), SEED.check("seed", seed)
     max_steps = STEP_LIMIT.check("max_steps", max_steps)
     fps = None if fps is None else Setting(low=0.1, high=10_000, type=float).check("fps", fps)
-    path = None if video is None else _destination("video", video, RECORDERS)
+    path = None if video is None else destination("video", video, RECORDERS)
     if not callable(actor := _loaded(policy)):
         raise UsageError(f"watch needs a policy such as run.policy, not a {type(policy).__name__}.")
     returns: list[float] = []
@@ -70,13 +70,3 @@ def watch(
 
 def _loaded(policy: Any) -> Any:
     return load(policy) if isinstance(policy, str | os.PathLike) else policy
-
-
-def _destination(name: str, file: PathLike, suffixes: Collection[str]) -> Path:
-    """A path to write to. Insisting on its ending keeps a slip of the hand from replacing another file."""
-    path = as_path(name, file)
-    if path.suffix.lower() not in suffixes:
-        raise UsageError(f"The name of the {name} must end in {' or '.join(suffixes)}, unlike {path}.")
-    if path.exists() and not path.is_file():
-        raise UsageError(f"{path} exists, and is not a file.")
-    return path

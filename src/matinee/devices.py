@@ -5,15 +5,18 @@ networks of the usual size, waking those threads takes longer than the work: 50 
 So Matinee opens CPU devices of its own, which leaves the program's JAX settings as they are.
 """
 
+import contextlib
 import functools
 import os
 import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import psutil
+from jax.stages import Wrapped
 from jaxlib.xla_client import make_cpu_client
 
 from matinee.errors import UsageError
@@ -24,7 +27,7 @@ WORTH_A_GPU = 10**7  # and from which a GPU does, though each of its kernels tak
 # Training programs to keep loaded. Each takes about a thousand of the 65,530 memory maps that Linux
 # allows a process, and XLA crashes when they run out.
 MOST_LOADED = 16
-CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 TRACING_SETTINGS = (  # of JAX's, those that change what a function computes
     "jax_enable_x64",
     "jax_default_matmul_precision",
@@ -42,9 +45,24 @@ CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits unless told. Older processors ignore this.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # fewer live arrays stay in the cache
 }
-jit = functools.partial(jax.jit, compiler_options=CPU_OPTIONS)
 
 _opening = threading.Lock()
+_ours: list[Any] = []
+
+
+def usual_rules(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that is traced with NumPy's broadcasting and JAX's usual types, whatever the program set."""
+
+    def traced(*arguments: Any, **keywords: Any) -> Any:
+        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            return function(*arguments, **keywords)
+
+    traced.__name__ = getattr(function, "func", function).__name__
+    return traced
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Wrapped:
+    return jax.jit(usual_rules(function), compiler_options=CPU_OPTIONS, **options)
 
 
 @functools.cache
@@ -54,7 +72,8 @@ def _open(all_cores: bool, background: bool, lane: int) -> Any:
         os.environ[POOL_SIZE] = "1"
     try:
         client: Any = make_cpu_client(asynchronous=background)
-        return client.devices()[0]
+        _ours.append(client.devices()[0])
+        return _ours[-1]
     finally:
         if pin:
             del os.environ[POOL_SIZE]
@@ -70,7 +89,7 @@ def cpu(all_cores: bool = False, background: bool = False, lane: int = 0) -> Any
 
 
 def is_ours(device: Any) -> bool:
-    return bool(device.platform == "cpu" and device.client is not jax.devices("cpu")[0].client)
+    return any(device is each for each in _ours)
 
 
 def gpus(asked: str) -> list[Any]:
@@ -89,10 +108,23 @@ def describe(device: Any) -> str:
 
 def memory(device: Any) -> int:
     """The bytes that a device has in all. A container may have fewer than its machine."""
-    if device.platform != "cpu":
-        return int(device.memory_stats()["bytes_limit"])
-    limit = CGROUP_LIMIT.read_text().strip() if CGROUP_LIMIT.exists() else ""
-    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else 2**63)
+    reported = (device.memory_stats() or {}) if device.platform != "cpu" else {}
+    return int(reported.get("bytes_limit") or min([psutil.virtual_memory().total, *_cgroup_limits()]))
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """The limits on this process's control group and those above it, in either version of cgroups."""
+    with contextlib.suppress(OSError):
+        for line in OWN_CGROUPS.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            root, name = (
+                (CGROUPS / "memory", "memory.limit_in_bytes") if controllers else (CGROUPS, "memory.max")
+            )
+            for folder in (own := Path(group.lstrip("/")), *own.parents):
+                if (file := root / folder / name).is_file() and (limit := file.read_text().strip()).isdigit():
+                    yield int(limit)
 
 
 def put(tree: Any, device: Any) -> Any:

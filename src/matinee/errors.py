@@ -9,6 +9,8 @@ from typing import Any
 class MatineeError(Exception):
     """The base of every error that Matinee raises on purpose."""
 
+    run: Any = None  # the run so far, if this ended one
+
 
 class UsageError(MatineeError, ValueError):
     """A mistake in what was asked for. The command line exits with status 2."""

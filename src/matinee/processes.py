@@ -20,6 +20,7 @@ import cloudpickle
 import psutil
 
 from matinee.errors import RunError, UsageError
+from matinee.signals import ENDING_SIGNALS
 
 CLOSING_SECONDS = 5
 POLL_SECONDS = 0.2
@@ -92,7 +93,7 @@ class Worker:
 @contextlib.contextmanager
 def _deaf_children() -> Iterator[None]:
     """A process started in here does not hear a Ctrl-C that comes while it is still importing."""
-    if sys.platform == "win32":
+    if not hasattr(signal, "pthread_sigmask"):  # as on Windows
         yield
         return
     from loky.backend import resource_tracker
@@ -113,10 +114,10 @@ def _no_debugger() -> None:
 
 
 def _live(parent: int, serve: Callable[..., None], pipe: Any, *arguments: Any) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # these are for the parent, which saves first
+    for number in (signal.SIGINT, *ENDING_SIGNALS):  # these are for the parent, which saves first
         signal.signal(number, lambda *_: None)
 
-    if sys.platform == "linux":  # or a worker that is woken pushes the parent aside before it wakes the rest
+    if hasattr(os, "SCHED_BATCH"):  # or a woken worker pushes the parent aside before it wakes the rest
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     sys.breakpointhook = _no_debugger
@@ -141,6 +142,15 @@ def stay_awake(ready: Callable[[], bool]) -> None:
     until = time.perf_counter() + 1e-3
     while hasattr(os, "sched_yield") and not ready() and time.perf_counter() < until:
         os.sched_yield()
+
+
+def most_open_files() -> int:
+    try:
+        import resource
+    except ImportError:  # Windows, whose C library allows this many
+        return 512
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return 2**20 if limit == resource.RLIM_INFINITY else limit
 
 
 def cores() -> int:

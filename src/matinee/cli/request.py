@@ -104,10 +104,10 @@ class Request:
 def torso(name: str | None) -> Any:
     """The network that `--network file.py:Name` names."""
     from matinee.envs.naming import FileTorso, load_factory
+    from matinee.networks.agent import Networks
 
-    if name is not None:
-        load_factory(name)
-    return name and FileTorso(name)
+    made = name and load_factory(name)
+    return made if isinstance(made, type) and issubclass(made, Networks) else name and FileTorso(name)
 
 
 def _algorithms(words: list[str], many: bool) -> list[str]:

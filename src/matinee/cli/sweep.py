@@ -2,11 +2,11 @@
 
 import json
 import re
-import shlex
 import sys
 
 from matinee.cli.flags import Parser, checked, read_grid
 from matinee.cli.request import Request
+from matinee.cli.streams import command_line
 from matinee.config.catalog import config_type
 from matinee.config.settings import COUNT, SEED
 from matinee.errors import RunError, UsageError
@@ -65,7 +65,7 @@ def sweep(words: list[str]) -> None:
         from matinee.studies.report import report
 
         print(f"{report(study)}\n\n{study}, saved in {out}")
-        print(f"For plots and a page, run: {shlex.join(['matinee', 'report', str(out)])}", file=sys.stderr)
+        print(f"For plots and a page, run: {command_line(['matinee', 'report', str(out)])}", file=sys.stderr)
     if study.failures:
         raise RunError(
             f"{len(study.failures)} of {len(study.logs)} runs failed. The same command tries them again."

@@ -1,8 +1,8 @@
 """`matinee train` and `matinee resume`."""
 
+import argparse
 import contextlib
 import json
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,12 @@ from typing import Any
 from matinee.cli.cache import use_compilation_cache
 from matinee.cli.flags import Parser, checked, given_settings, own_stdout
 from matinee.cli.request import Request, torso
+from matinee.cli.streams import command_line
 from matinee.config.base import Config
+from matinee.config.catalog import ALGORITHMS
 from matinee.config.env_record import last_name
 from matinee.config.options import Options
-from matinee.config.settings import settings_of
+from matinee.config.settings import may_change, settings_of
 from matinee.errors import Diverged, UsageError
 
 
@@ -51,8 +53,24 @@ def resume(words: list[str]) -> None:
     parser.add_env_options(None, backends=False)
     parser.add_json()
     parser.add_settings(Options(), "options [defaults, where the run gave none]")
+    changeable = parser.add_argument_group(
+        "settings that may change [the run's], where its algorithm has them"
+    )
+    known = {
+        name: each
+        for kind in ALGORITHMS.values()
+        for name, each in settings_of(kind).items()
+        if may_change(kind, name)
+    }
+    for name, setting in known.items():
+        flag, described = "--" + name.replace("_", "-"), setting.help.replace("%", "%%")
+        changeable.add_argument(
+            flag, type=setting.parse, default=argparse.SUPPRESS, metavar="N", help=described
+        )
     arguments = parser.read(words)
-    options = given_settings(arguments, Options)
+    options = given_settings(arguments, Options) | {
+        name: x for name, x in vars(arguments).items() if name in known
+    }
 
     use_compilation_cache()
     from matinee import api
@@ -68,7 +86,7 @@ def resume(words: list[str]) -> None:
 
 @contextlib.contextmanager
 def _saying_what_is_kept(out: Path, env: str | None, network: str | None) -> Iterator[None]:
-    from matinee.runs.files import CONFIG, POLICY
+    from matinee.runs.files import POLICY
 
     try:
         yield
@@ -80,11 +98,13 @@ def _saying_what_is_kept(out: Path, env: str | None, network: str | None) -> Ite
                 if ":" in (name or "")
                 for word in (flag, name)
             ]
-            first = f"lower the rate in {CONFIG}, and " * isinstance(error, Diverged)
-            command = shlex.join(["matinee", "resume", str(out), *map(str, own)])
+            lower = " with a lower learning rate as a flag" * isinstance(error, Diverged)
+            command = command_line(["matinee", "resume", str(out), *map(str, own)])
             error.add_note(
-                f"The logs and the last sound policy are in {out}. To go on, {first}run: {command}"
+                f"The logs and the last sound policy are in {out}. To go on, run this{lower}: {command}"
             )
+        elif isinstance(error, KeyboardInterrupt):
+            error.add_note("No rollout was complete, so there was nothing to keep.")
         raise
 
 
@@ -93,6 +113,7 @@ def _print(run: Any, out: Path, as_json: bool) -> None:
         print(json.dumps({"out": str(out), "steps": run.steps, "seconds": run.seconds}))
         return
     if run.best_policy:
-        best, step = max(zip(run.evaluations["mean"], run.evaluations["step"], strict=True))
+        pairs = zip(run.evaluations["mean"], run.evaluations["step"], strict=True)
+        best, step = max(pair for pair in pairs if pair[1] > run.record.outcome.best_since)
         print(f"The best evaluation, {best:.5g}, was at step {step:,}.")
-    print(f"{run}.{' It stopped early, as asked.' * (run.status == 'stopped')}\nSaved in {out}")
+    print(f"{run}.\nSaved in {out}")

@@ -2,11 +2,11 @@
 
 import argparse
 import json
-import shlex
 from typing import TYPE_CHECKING, Any
 
 from matinee.cli.flags import Parser, by_name, checked
 from matinee.cli.request import Request
+from matinee.cli.streams import command_line
 from matinee.cli.sweep import add_runner_options
 from matinee.config.settings import COUNT
 
@@ -69,7 +69,7 @@ def tune(words: list[str]) -> None:
         print(json.dumps({"out": str(out)} | _summary(tuning)))
         return
     own = ["--network", arguments.network] if callable(tuning.config.network) else []
-    command = shlex.join(["matinee", "train", algorithm, env, "--config", str(out / WINNER), *own])
+    command = command_line(["matinee", "train", algorithm, env, "--config", str(out / WINNER), *own])
     print(f"{tuning}\nTo train the winner, run: {command}")
 
 

@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
+
 from matinee.errors import NotNamed, UsageError
 
 
@@ -19,10 +21,13 @@ class EnvRecord:
     reward_threshold: float | None = None  # the registration's
     unstored_kwargs: tuple[str, ...] = ()  # the arguments that no file could hold
     eval_name: str | None = None  # of the run's `eval_env`
+    content: str | None = None  # a hash of its code and its arguments' whole values. Format 1 has none.
+    eval_content: str | None = None
 
     def stored(self) -> Self:
         """With only the arguments that a file can give back exactly."""
-        kept = {name: value for name, value in self.kwargs.items() if _is_plain(value) or _is_literal(value)}
+        given = {name: _in_python(value) for name, value in self.kwargs.items()}
+        kept = {name: value for name, value in given.items() if _is_plain(value) or _is_literal(value)}
         lost = {*self.unstored_kwargs, *self.kwargs.keys() - kept.keys()}
         return dataclasses.replace(self, kwargs=kept, unstored_kwargs=tuple(sorted(lost)))
 
@@ -50,6 +55,11 @@ class EnvRecord:
         fields["kwargs"] = {**fields.get("kwargs", {}), **literals}
         fields["unstored_kwargs"] = tuple(map(str, fields.get("unstored_kwargs", ())))
         return cls(**fields)
+
+    def is_the_same(self, other: "EnvRecord") -> bool:
+        if self.content and other.content:
+            return self.content == other.content
+        return (last_name(self.name), self.kwargs) == (last_name(other.name), other.kwargs)
 
     def is_called(self, name: str) -> bool:
         return not self.name or last_name(name) == last_name(self.name)
@@ -90,6 +100,15 @@ def steady_repr(value: Any) -> str:
 
 def _short(value: Any) -> str:
     return callable_name(value) or steady_repr(value)[:200]
+
+
+def _in_python(value: Any) -> Any:
+    """With NumPy's numbers as Python's."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_in_python, value))
+    if type(value) is dict:
+        return {key: _in_python(item) for key, item in value.items()}
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _is_plain(value: Any) -> bool:

@@ -16,7 +16,17 @@ from matinee.version import refuse_newer
 
 MAX_BYTES = 2**20
 TABLES = ("settings", "options")  # their keys may also stand at the top
-OWN_KEYS = ("algorithm", "seed", "env", "env_kwargs", "backend", "format_version", "versions", *TABLES)
+OWN_KEYS = (
+    "algorithm",
+    "seed",
+    "env",
+    "env_kwargs",
+    "backend",
+    "format_version",
+    "versions",
+    "code",
+    *TABLES,
+)
 
 
 @dataclasses.dataclass(frozen=True)

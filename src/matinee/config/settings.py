@@ -140,6 +140,11 @@ def _settings_of(config_type: type) -> dict[str, Setting]:
 settings_of: Callable[[type], dict[str, Setting]] = functools.cache(_settings_of)
 
 
+def may_change(config_type: type, name: str) -> bool:
+    """Whether a resumed run may give a setting another value."""
+    return settings_of(config_type)[name].kind is float or name == "schedule_steps"
+
+
 def settings_of_all(*kinds: type) -> dict[str, Setting]:
     return {name: setting for kind in kinds for name, setting in settings_of(kind).items()}
 

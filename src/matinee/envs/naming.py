@@ -63,6 +63,12 @@ def find_spec(name: str) -> EnvSpec:
     )
 
 
+def registration_of(name: str) -> EnvSpec | None:
+    """The same for an environment that is open already, which may be EnvPool's and so have none."""
+    env_id = name.rpartition(":")[2]
+    return _registered(env_id) or _registered_with_old_gym(env_id)
+
+
 def _registered(env_id: str) -> EnvSpec | None:
     try:
         namespace, base, version = parse_env_id(env_id)

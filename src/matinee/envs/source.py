@@ -15,11 +15,12 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from matinee.config.env_record import EnvRecord, callable_name
 from matinee.config.settings import Setting
-from matinee.envs import naming, random_play
+from matinee.envs import naming
 from matinee.envs.batch import Batch, with_traceback
 from matinee.envs.compiled import MASK_METHOD, CompiledEnv
 from matinee.envs.env_list import EnvList, refuse_shared
 from matinee.envs.generators import CallersGenerators
+from matinee.envs.identity import env_content
 from matinee.envs.infos import info_key
 from matinee.envs.look.bounds import doubtful_entries, look_at_bounds
 from matinee.envs.look.copies import Copies, look_at_copies, look_from_afar
@@ -182,12 +183,12 @@ class Source:
         other.copies_found, other.spaces = self.copies_found, self.spaces
         return contextlib.closing(other)
 
-    def sample(self) -> list[float]:
-        """Numbers that change if the environment does."""
-        if self._make and not isinstance(self.first, VectorEnv | CompiledEnv):
-            return random_play.sample_apart(self._make)
-        with self.reopened() as copy:
-            return random_play.sample(copy.batch(copy.own_count or 1))
+    def identify(self, env: EnvLike, content: str | None = None) -> str:
+        """Put the environment's content in the record, unless another process has worked it out."""
+        self.record = dataclasses.replace(
+            self.record, content=content or env_content(env, self.record.kwargs)
+        )
+        return str(self.record.content)
 
     def refuse_sharing(self, other: "Source") -> None:
         """Two sources that step one object would each see the other's steps."""

@@ -24,6 +24,10 @@ from matinee.envs import naming
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
+def is_library(path: Path) -> bool:
+    return bool(LIBRARY_FOLDERS & {*path.parts}) or path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
 class UserCode:
     def __init__(self, thing: Any) -> None:
         self.files: dict[Path, bytes] = {}
@@ -88,7 +92,7 @@ class UserCode:
             return
         places = spec.submodule_search_locations or [str(spec.origin)] * spec.has_location
         for root in (Path(place).absolute().parent for place in places):
-            if not LIBRARY_FOLDERS & {*root.parts} and not root.is_relative_to(sysconfig.get_path("stdlib")):
+            if not is_library(root):
                 if root not in self.roots:
                     self.roots.append(root)
                 self._add_below(root, parts)

@@ -95,7 +95,7 @@ def uniform(limit: float | None = None) -> Initializer:
     return lambda rng, inputs, outputs: rng.uniform(-1, 1, (inputs, outputs)) * (limit or inputs**-0.5)
 
 
-@jax.custom_vjp
+@jax.custom_jvp
 def _matmul(x: Array, weight: Array) -> Array:
     """x @ weight, with the usual gradients computed in an order that suits XLA's fast CPU kernels."""
     if 0 < len(weight) <= FEW_INPUTS and 1 < math.prod(x.shape[:-1]) <= FEW_ROWS:
@@ -106,25 +106,21 @@ def _matmul(x: Array, weight: Array) -> Array:
     return jnp.dot(x, weight)
 
 
-def _matmul_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
-    x, weight = saved
-    rows, grads = x.reshape(-1, x.shape[-1]), grad.reshape(-1, grad.shape[-1])
+@_matmul.defjvp
+def _matmul_tangent(inputs: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """dx @ weight + x @ dweight, written so that the gradient, which is its transpose, runs fast."""
+    (x, weight), (dx, dweight) = inputs, tangents
+    rows, product = x.reshape(-1, x.shape[-1]), jnp.dot(x, weight)
     # XLA's own kernel for xᵀ @ grad is up to 8 times slower with few columns, and twice with a small x.
     # So we transpose by hand, and the barriers keep it from folding that back in.
     barrier: Callable[[Array], Array] = jax.lax.optimization_barrier
-    if grads.shape[1] <= NARROW:
-        return grad @ weight.T, barrier(barrier(grads.T) @ rows).T
-    if rows.size <= SMALL:
-        return grad @ weight.T, barrier(rows.T) @ grads
-    # With no xᵀ of its own, which the natural gradient's loop would keep and then multiply slowly.
-    return grad @ weight.T, jnp.tensordot(rows, grads, (0, 0))
-
-
-def _matmul_forward(x: Array, weight: Array) -> tuple[Array, tuple[Array, Array]]:
-    return jnp.dot(x, weight), (x, weight)
-
-
-_matmul.defvjp(_matmul_forward, _matmul_backward)
+    if weight.shape[1] <= NARROW:
+        by_weight = barrier(jnp.tensordot(barrier(dweight.T), rows, (1, 1))).T
+    elif rows.size <= SMALL:
+        by_weight = jnp.tensordot(barrier(rows.T), dweight, (0, 0))
+    else:  # with no xᵀ of its own, which the natural gradient's loop would keep and then multiply slowly
+        by_weight = rows @ dweight
+    return product, jnp.dot(dx, weight) + by_weight.reshape(product.shape)
 
 
 class Linear(eqx.Module):

@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from matinee.devices import usual_rules
+
 
 def traced_digest(function: Callable[..., Any], *arguments: Any) -> str:
     """A hash of the steps that a function takes, with every global and attribute that it reads."""
-    # A new function each time, as JAX would remember the trace of one that it has seen.
-    traced = jax.make_jaxpr(lambda *given: function(*given))(*arguments)
+    # This is a new function each time. JAX would remember the trace of one that it has seen.
+    traced = jax.make_jaxpr(usual_rules(function))(*arguments)
     digest = hashlib.sha256(re.sub(r"0x[0-9a-f]+", "", str(traced)).encode())
     for constant in _constants(traced):
         is_key = jnp.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key)

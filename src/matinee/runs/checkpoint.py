@@ -1,25 +1,22 @@
 """The checkpoint file: all of a run at one moment, its logs included."""
 
 import dataclasses
-import json
 import warnings
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import safetensors
 
 from matinee.config.env_record import last_name
-from matinee.config.settings import settings_of
+from matinee.config.settings import may_change, settings_of
 from matinee.errors import UsageError
 from matinee.runs import migrations
 from matinee.runs.description import Description
-from matinee.runs.files import load_tensors, reading, save_tensors
+from matinee.runs.files import load_tensors, read_header, reading, save_tensors
 from matinee.runs.policy_file import CUSTOM
 from matinee.runs.run import Job
 from matinee.spaces import Spaces
 from matinee.training.trees import Arrays, trimmed
-from matinee.version import refuse_newer
 
 GROUPS = ("state", "running", "best")
 
@@ -35,6 +32,7 @@ class Checkpoint:
     state: Arrays  # the collector's
     running: Arrays  # the returns and lengths of the episodes under way
     best: Arrays  # the best policy's weights, if there is one
+    best_since: int  # the step after which evaluations were made on the present environment
 
     def save(self, path: Path) -> None:
         tensors = {f"state.{name}": trimmed(array) for name, array in self.state.items()}
@@ -44,7 +42,9 @@ class Checkpoint:
         tensors |= {
             f"{group}.{name}": array for group, arrays in groups.items() for name, array in arrays.items()
         }
-        description = {name: getattr(self, name) for name in ("spaces", "steps", "seconds", "reached")}
+        description = {
+            name: getattr(self, name) for name in ("spaces", "steps", "seconds", "reached", "best_since")
+        }
         description |= {
             "run": self.description.data(),
             "logs": {name: [*log] for name, log in self.logs.items()},
@@ -67,34 +67,42 @@ class Checkpoint:
             for name, tensor in tensors.items():
                 group, _, rest = name.partition(".")
                 groups[group][rest] = tensor
-            numbers = int(data["steps"]), float(data["seconds"]), data["reached"]
-            description = Description.from_data(data["run"])
+            description, steps = Description.from_data(data["run"]), int(data["steps"])
             if version == 1:
-                groups["state"].update(
-                    migrations.watch_after_1(groups["state"], description.settings, numbers[0])
-                )
-            return cls(description, data["spaces"], *numbers, logs, *groups.values())
+                groups["state"].update(migrations.watch_after_1(groups["state"], description.settings, steps))
+            seconds, since = float(data["seconds"]), int(data.get("best_since", 0))
+            return cls(
+                description, data["spaces"], steps, seconds, data["reached"], logs, **groups, best_since=since
+            )
 
     @staticmethod
     def steps_in(path: Path) -> int:
         """Without reading more than the header. No checkpoint means no steps."""
         if not path.exists():
             return 0
-        with reading(path, "checkpoint"), safetensors.safe_open(path, "numpy") as file:
-            return int(json.loads(file.metadata()["description"])["steps"])
+        with reading(path, "checkpoint"):
+            return int(read_header(path, "checkpoint")[1]["steps"])
 
     @staticmethod
     def spaces_in(path: Path) -> Spaces | None:
         """The same for its spaces."""
         if not path.exists():
             return None
-        with reading(path, "checkpoint"), safetensors.safe_open(path, "numpy") as file:
-            header = file.metadata()
-            refuse_newer(path, header["format_version"])
-            data = json.loads(header["description"])["spaces"]
+        with reading(path, "checkpoint"):
+            version, data = read_header(path, "checkpoint")
             return Spaces.from_data(
-                migrations.spaces_from_1(data) if header["format_version"] == "1" else data
+                migrations.spaces_from_1(data["spaces"]) if version == 1 else data["spaces"]
             )
+
+    def judged_alike(self, now: Description) -> bool:
+        """Whether evaluations from here on can be compared with those so far."""
+        then = self.description
+        if then.options.get("eval_episodes") != now.options["eval_episodes"]:
+            return False
+        if then.env.eval_name or now.env.eval_name:
+            was, known = then.env, then.env.eval_content
+            return known == now.env.eval_content if known else was.eval_name == now.env.eval_name
+        return then.env.is_the_same(now.env)
 
     def check_fit(self, job: Job, now: Description, spaces: Any) -> None:
         """Refuse to go on as another run. The budget may grow, and floats may change with a warning."""
@@ -108,13 +116,20 @@ class Checkpoint:
             "the observation space": (self.spaces["observation"], spaces["observation"]),
         }
         changed: dict[str, tuple[Any, Any]] = {}
-        for name, setting in settings_of(type(job.config)).items():
+        for name in settings_of(type(job.config)):
             pair = then.settings.get(name), now.settings.get(name)
             if pair[0] != pair[1] and name != "steps" and not all(str(x).startswith(CUSTOM) for x in pair):
-                (changed if setting.kind is float or name == "schedule_steps" else fixed)[name] = pair
-        envs = [f"{last_name(side.env.name)} {dict(side.env.kwargs) or ''}".strip() for side in (then, now)]
-        if (last_name(then.env.name), then.env.kwargs) != (last_name(now.env.name), now.env.kwargs):
-            changed["The environment"] = envs[0], envs[1]
+                (changed if may_change(type(job.config), name) else fixed)[name] = pair
+        if now.settings.get("schedule_steps") == now.settings["steps"] > then.settings["steps"]:
+            changed.pop("schedule_steps", None)  # it only follows the budget
+        if not then.env.is_the_same(now.env):
+            old_env, new_env = (
+                f"{last_name(x.env.name)} {dict(x.env.kwargs) or ''}".strip() for x in (then, now)
+            )
+            changed["The environment"] = (
+                old_env,
+                "one of other code or data" if new_env == old_env else new_env,
+            )
         for name, (old, new) in fixed.items():
             if old != new:
                 raise UsageError(

@@ -11,11 +11,14 @@ from typing import Any, Self
 
 import tomlkit
 
+from matinee.algorithms.registry import learner_type
 from matinee.config.base import Config
 from matinee.config.catalog import ALGORITHMS
 from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
 from matinee.config.settings import SEED, settings_of
+from matinee.envs.identity import content_of
+from matinee.envs.naming import FileTorso, load_factory
 from matinee.errors import UsageError
 from matinee.runs import migrations
 from matinee.runs.files import CONFIG, reading
@@ -32,6 +35,7 @@ class Description:
     env: EnvRecord  # with only the arguments that TOML can hold
     settings: dict[str, Any]
     options: dict[str, Any]
+    code: str | None = None  # a hash of any torso and learner of the user's
 
     @classmethod
     def of(cls, config: Config, env: EnvRecord, seed: int, options: Options) -> Self:
@@ -40,13 +44,14 @@ class Description:
             for fields in (config, options.replace(address=None))
         )
         settings["network"] = network_name(config.network)
-        return cls(config.name, seed, env.stored(), settings, chosen)
+        return cls(config.name, seed, env.stored(), settings, chosen, _own_code(config))
 
     def data(self) -> dict[str, Any]:
         return {
             "format_version": FORMAT_VERSION,
             "algorithm": self.algorithm,
             "seed": self.seed,
+            **({"code": self.code} if self.code else {}),
             "env": self.env.table(),
             "settings": self.settings,
             "options": self.options,
@@ -67,7 +72,14 @@ class Description:
             raise ValueError("it is cut short")
         if data["format_version"] == 1:
             settings = migrations.settings_from_1(settings)
-        return cls(str(data["algorithm"]), SEED.check("seed", data["seed"]), record, settings, options)
+        return cls(
+            str(data["algorithm"]),
+            SEED.check("seed", data["seed"]),
+            record,
+            settings,
+            options,
+            data.get("code"),
+        )
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -94,6 +106,14 @@ class Description:
             name: None for name, setting in settings_of(kind).items() if setting.optional
         }
         return kind(**absent | settings)
+
+
+def _own_code(config: Config) -> str | None:
+    torso = load_factory(config.network.name) if isinstance(config.network, FileTorso) else config.network
+    own = [torso] if callable(torso) else []
+    if not (learner := learner_type(config)).__module__.startswith("matinee."):
+        own.append(learner)
+    return content_of(*own) if own else None
 
 
 @functools.cache

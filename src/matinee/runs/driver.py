@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from matinee import devices
+from matinee.envs.identity import env_content
 from matinee.envs.source import Source, name_of, open_env
 from matinee.errors import Diverged, RunError, UsageError, import_extra
 from matinee.runs.checkpoint import Checkpoint
 from matinee.runs.description import Description
-from matinee.runs.files import CHECKPOINT, CURVE
-from matinee.runs.folder import RunFolder, last_checkpoint, locked, refuse_occupied
-from matinee.runs.plots import plot_run
+from matinee.runs.files import CHECKPOINT, POLICY
+from matinee.runs.folder import last_checkpoint, locked, refuse_occupied
 from matinee.runs.run import Job, Run
 from matinee.runs.session import Session
 from matinee.spaces import Findings
@@ -26,6 +26,7 @@ from matinee.training.collector import Collector
 from matinee.training.evaluation import judging
 from matinee.training.loop import Pacer, check_plan, make_collector
 from matinee.training.plan import Plan
+from matinee.training.trees import Arrays
 
 SAVE_EVERY_SECONDS = 10
 SAVING_SHARE = 0.02  # of the time, at most
@@ -75,8 +76,10 @@ def execute_together(
         source.spaces = stored  # the networks were trained on what the first look showed
     plan, usual_device = check_job(first, source, lane)
     plans = [plan, *(plan.with_config(job.config) for job in jobs[1:])]
+    source.identify(first.env, first.content)
     if first.eval_env is not None:
-        source.record = dataclasses.replace(source.record, eval_name=name_of(first.eval_env))
+        eval_name, eval_content = name_of(first.eval_env), env_content(first.eval_env, {})
+        source.record = dataclasses.replace(source.record, eval_name=eval_name, eval_content=eval_content)
     with contextlib.ExitStack() as stack:
         saved = [_open_folder(job, source, stack) for job in jobs]
         judge = stack.enter_context(judging(source, first.eval_env, first.options))
@@ -95,10 +98,9 @@ def execute_together(
             if checkpoint:
                 session.restore(checkpoint, collector.KEEPS_EPISODES)
             if job.out:
-                session.folder = RunFolder(job.out, session.description, session.logs)
+                session.open_folder(job.out)
         _warn_of_schedule(first)
-        _drive(collector, sessions, watch, stopping)
-    return [session.failure or session.run for session in sessions]
+        return _drive(collector, sessions, watch, stopping)
 
 
 def _with_actors(
@@ -131,27 +133,37 @@ def _warn_of_schedule(job: Job) -> None:
         )
 
 
-def _drive(collector: Collector, sessions: list[Session], watch: Watch, stopping: threading.Event) -> None:
+def _drive(
+    collector: Collector, sessions: list[Session], watch: Watch, stopping: threading.Event
+) -> list[Run | BaseException]:
     pacer, going = Pacer(collector, len(sessions)), dict(enumerate(sessions))
+    results: dict[int, Run | BaseException] = {}
     job = sessions[0].job
     every = job.options.checkpoint_every
     save_at = time.monotonic() + (SAVE_EVERY_SECONDS if every is None else every)
+    states = functools.cache(collector.arrays)  # views, which must be dropped before each chunk
+
+    def state_of(at: int) -> Arrays | None:
+        return None if isinstance(collector.halted_by, Diverged) else states()[at]
+
+    for at, session in going.items():
+        session.state = functools.partial(state_of, at)
+    collector.meanwhile = lambda steps: watch(job, dataclasses.replace(sessions[0].run, steps=steps))
     try:
         while True:
             halt = collector.halted_by or (KeyboardInterrupt() if stopping.is_set() else None)
-            ending = {
-                at: each for at, each in going.items() if halt or each.failure or each.status != "unfinished"
-            }
-            due = time.monotonic() >= save_at
-            if ending or due:
-                began = time.monotonic()
-                _save(collector, going if due else ending, ending, halt)
-                if due:
-                    pause = max(SAVE_EVERY_SECONDS, (time.monotonic() - began) / SAVING_SHARE)
-                    save_at = time.monotonic() + (pause if every is None else every)
-                going = {at: session for at, session in going.items() if at not in ending}
+            for at, session in list(going.items()):
+                if halt or session.failure or session.status != "unfinished":
+                    results[at] = _end(session, halt if session.status == "unfinished" else None)
+                    del going[at]
             if not going:
-                return
+                return [results[at] for at in range(len(sessions))]
+            if (began := time.monotonic()) >= save_at:
+                for session in going.values():
+                    _save_and_go_on(session)
+                pause = max(SAVE_EVERY_SECONDS, (time.monotonic() - began) / SAVING_SHARE)
+                save_at = time.monotonic() + (pause if every is None else every)
+            states.cache_clear()
             leader = next(iter(going.values()))
             traces = pacer.advance(leader.steps, min(leader.next_pause, job.config.steps))
             for at, session in going.items() if traces else ():
@@ -163,39 +175,41 @@ def _drive(collector: Collector, sessions: list[Session], watch: Watch, stopping
                     session.is_sound = session.policy is traces[at].policy
     except BaseException as error:  # the collector's state may be gone, but not the last chunk's policy
         for session in going.values():
-            _end(session, None, error)
+            session.is_sound = False
+            _end(session, error)
         raise
 
 
-def _save(
-    collector: Collector, chosen: dict[int, Session], ending: dict[int, Session], halt: BaseException | None
-) -> None:
-    states = collector.arrays() if any(session.folder for session in chosen.values()) else None
-    for at, session in chosen.items():
-        state = states[at] if states and session.is_sound and not isinstance(halt, Diverged) else None
-        if at in ending:
-            _end(session, state, halt if session.status == "unfinished" else None)
-            continue
-        try:
-            session.save(state)
-        except RunError as error:
-            warnings.warn(f"{error} Training goes on.", stacklevel=1)
+def _save_and_go_on(session: Session) -> None:
+    try:
+        session.save()
+    except RunError as error:
+        warnings.warn(f"{error} Training goes on.", stacklevel=1)
 
 
-def _end(session: Session, state: Any, halt: BaseException | None) -> None:
+def _end(session: Session, halt: BaseException | None) -> Run | BaseException:
+    """Save a run, and give it or what ended it, which then carries it."""
     session.failure = session.failure or halt
     try:
-        session.save(state)
+        session.save()
     except RunError as error:
-        error.run = session.run  # type: ignore[attr-defined]  # the only copy of its last steps
+        if session.failure:
+            session.failure.add_note(str(error))
         session.failure = session.failure or error
     if isinstance(session.failure, Exception):
         session.status = "failed"
+    run = session.result()
+    session.state = lambda: None
     if folder := session.folder:
-        # A full disk has been reported, and neither file is needed to go on.
-        with contextlib.suppress(OSError):
-            folder.close(session.outcome)
-            if not session.steps and not session.job.resumes:
-                folder.abandon()
-            elif session.steps and session.job.plots:
-                plot_run(session.run, folder.path / CURVE)
+        folder.close(run, session.job.plots)
+        if not session.steps and not session.job.resumes:
+            folder.abandon()
+    if not session.failure:
+        return run
+    session.failure.run = run  # type: ignore[attr-defined]
+    if run.steps and session.job.keeps_state and not (folder and (folder.path / POLICY).exists()):
+        session.failure.add_note(
+            f"The run up to step {run.steps:,} is this error's .run, and .run.save(folder) keeps it. "
+            "In a notebook, the error is sys.last_value."
+        )
+    return session.failure

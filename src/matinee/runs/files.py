@@ -6,8 +6,9 @@ import json
 import os
 import re
 import shutil
+import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from matinee.version import FORMAT_VERSION, refuse_newer
 CONFIG, OUTCOME, CHECKPOINT = "config.toml", "outcome.json", "checkpoint.safetensors"
 POLICY, BEST, CURVE = "policy.safetensors", "best.safetensors", "curve.png"
 SWEEP, SEARCH = "sweep.json", "tune.json"
+PAUSES = (0.01, 0.1, 0.3)  # seconds between tries at replacing a file
 
 PathLike = str | os.PathLike[str]
 
@@ -63,12 +65,31 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch.mkdir(exist_ok=True)
     try:
         yield (file := scratch / path.name)
-        file.chmod(scratch.stat().st_mode & 0o666)  # safetensors would keep it from the user's colleagues
+        with contextlib.suppress(OSError):  # not every file system has modes
+            file.chmod(scratch.stat().st_mode & 0o666)  # safetensors would keep it from the user's colleagues
         with file.open("rb+") as written:
             os.fsync(written.fileno())
-        file.replace(path)
+        _replace(file, path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _replace(file: Path, path: Path) -> None:
+    for pause in PAUSES:
+        try:
+            file.replace(path)
+            return
+        except PermissionError:  # on Windows, while a reader or a virus scanner has either open
+            time.sleep(pause)
+    file.replace(path)
+
+
+def read_header(path: Path, kind: str) -> tuple[int, Any]:
+    """A file's format version and its description, without reading its tensors."""
+    with reading(path, kind), safetensors.safe_open(path, "numpy") as file:
+        header = file.metadata()
+        refuse_newer(path, header["format_version"])
+        return int(header["format_version"]), json.loads(header["description"])
 
 
 def write_text(path: Path, text: str) -> None:
@@ -127,3 +148,13 @@ def load_tensors(path: Path, kind: str) -> tuple[int, Any, dict[str, np.ndarray]
         if _checksum(header, tensors) != header["crc32"]:
             raise ValueError("its checksum does not match")
         return int(header["format_version"]), json.loads(header["description"]), tensors
+
+
+def destination(name: str, file: PathLike, suffixes: Collection[str]) -> Path:
+    """A path to write to. Insisting on its ending keeps a slip of the hand from replacing another file."""
+    path = as_path(name, file)
+    if path.suffix.lower() not in suffixes:
+        raise UsageError(f"The name of the {name} must end in {' or '.join(suffixes)}, unlike {path}.")
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} exists, and is not a file.")
+    return path

@@ -1,10 +1,12 @@
-"""Answering Ctrl-C and SIGTERM between chunks, when the state is whole."""
+"""Answering Ctrl-C, SIGTERM and SIGHUP between chunks, when the state is whole."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
 from typing import Any
+
+from matinee.signals import ENDING_SIGNALS
 
 
 @contextlib.contextmanager
@@ -23,12 +25,19 @@ def deferred_interrupts() -> Iterator[threading.Event]:
         put_back()
 
     if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, *ENDING_SIGNALS):
             if signal.getsignal(number) not in (signal.SIG_IGN, None):
                 previous[number] = signal.signal(number, note)
+    ended_by: BaseException | None = None
     try:
         yield stopping
+    except BaseException as error:
+        ended_by = error
+        raise
     finally:
         put_back()
-        if caught:
+        # Python's own handler would raise a new KeyboardInterrupt, in place of the one that carries the run.
+        if caught and not (
+            isinstance(ended_by, KeyboardInterrupt) and previous[caught[0]] is signal.default_int_handler
+        ):
             signal.raise_signal(caught[0])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from matinee import garbage
+from matinee.runs.files import replacing
 from matinee.runs.run import Run
 
 MAX_DOTS = 3000
@@ -61,4 +62,5 @@ def plot_run(run: Run, path: Path) -> None:
         panel.text(0.5, 0.5, "No episode finished", ha="center", transform=panel.transAxes)
     label_steps(panel, run.steps)
     panel.set(ylabel="return", title=plain(f"{type(run.config).__name__} on {run.env.name}, seed {run.seed}"))
-    figure.savefig(path)
+    with replacing(path) as file:
+        figure.savefig(file)

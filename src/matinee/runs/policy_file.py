@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -13,10 +14,10 @@ from matinee.errors import NotNamed, UsageError
 from matinee.networks.actor_critic import ActorCritic
 from matinee.networks.actor_q import ActorQ
 from matinee.networks.agent import Networks
-from matinee.networks.layers import Architecture
+from matinee.networks.layers import Architecture, CustomTorso
 from matinee.networks.normalizers import Normalizers
 from matinee.runs import migrations
-from matinee.runs.files import load_tensors, reading, save_tensors
+from matinee.runs.files import load_tensors, read_header, reading, save_tensors
 from matinee.spaces import Spaces
 from matinee.training.policy import Policy
 from matinee.training.trees import named
@@ -63,13 +64,33 @@ def with_tensors(
     return Policy(networks, normalizers, masked)
 
 
-def save_policy(policy: Policy, path: Path) -> None:
+def own_classes(part: Any) -> list[str]:
+    """The names of the user's classes among some networks, other than in a torso."""
+    if isinstance(part, tuple | list):
+        return sorted({name for each in part for name in own_classes(each)})
+    if not isinstance(part, eqx.Module) or isinstance(part, CustomTorso):
+        return []
+    inner = own_classes([getattr(part, field.name, None) for field in dataclasses.fields(part)])
+    return inner if type(part).__module__.startswith("matinee.") else [type(part).__name__, *inner]
+
+
+def policy_steps(path: Path) -> float:
+    """The step that a run's policy is from: 0 if there is none to read, or it does not say."""
+    try:
+        return float(read_header(path, "policy")[1].get("steps") or 0)
+    except UsageError:
+        return 0
+
+
+def save_policy(policy: Policy, path: Path, steps: int | None = None) -> None:
     networks, normalizers = policy.weights
     architecture = dataclasses.replace(
         networks.architecture, network=network_name(networks.architecture.network)
     )
     description = {
         "architecture": dataclasses.asdict(architecture),
+        "own_classes": own_classes(networks),
+        "steps": steps,
         "spaces": policy.spaces.data,
         "masked": policy.masked,
         "normalize_observations": normalizers.observations is not None,
@@ -79,7 +100,8 @@ def save_policy(policy: Policy, path: Path) -> None:
     save_tensors(path, "policy", description, policy_tensors(policy))
 
 
-def load_policy(path: Path, network: Callable[..., Any] | None) -> Policy:
+def load_policy(path: Path, network: Any) -> Policy:
+    """`network` is the user's torso, their class of networks, or a pair of the class and the torso."""
     version, description, tensors = load_tensors(path, "policy")
     with reading(path, "policy"):
         if version == 1:
@@ -87,9 +109,13 @@ def load_policy(path: Path, network: Callable[..., Any] | None) -> Policy:
             description["spaces"] = migrations.spaces_from_1(description["spaces"])
             tensors = migrations.normalizers_from_1(tensors, "normalizers.")
         fields = description["architecture"]
+        own = description.get("own_classes", [])
+        make, network = network if isinstance(network, tuple) else (network, None) if own else (None, network)
+        if own and make is None:
+            raise NotNamed("class of networks", "network", own[0])
         torso = named_network(fields["network"], network)
         architecture = Architecture(**fields | {"hidden": tuple(fields["hidden"]), "network": torso})
-        if architecture.kind not in NETWORKS:
+        if not own and architecture.kind not in NETWORKS:
             raise UsageError(
                 f"{path} has networks of the kind {architecture.kind!r}, unknown to this Matinee."
             )
@@ -98,6 +124,19 @@ def load_policy(path: Path, network: Callable[..., Any] | None) -> Policy:
         switches = [
             description[name] for name in ("normalize_observations", "normalize_rewards", "center_rewards")
         ]
-        networks = NETWORKS[architecture.kind](None, spaces, architecture)
+        networks = _shapes(make if own else NETWORKS[architecture.kind], spaces, architecture)
+        if own_classes(networks) != own:
+            raise UsageError(
+                f"{path} needs networks of your own class {own[0]}, not {type(networks).__name__}."
+            )
         normalizers = jax.eval_shape(lambda: Normalizers.empty(spaces, *switches))
         return with_tensors((networks, normalizers), tensors, bool(description["masked"]))
+
+
+def _shapes(make: Callable[..., Networks], spaces: Spaces, architecture: Architecture) -> Networks:
+    try:
+        return make(None, spaces, architecture)
+    except TypeError as error:
+        raise UsageError(
+            f"network(None, spaces, architecture) must make the policy's networks. {error}"
+        ) from error

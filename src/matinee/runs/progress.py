@@ -79,27 +79,33 @@ def progress(jobs: Sequence[Job], verbose: bool, show: Show | None = None) -> It
         yield Progress(jobs, own)
 
 
+def say(text: str) -> None:
+    """Print on stderr. A closed pipe is no reason to stop training."""
+    with contextlib.suppress(OSError, ValueError):
+        print(text, file=sys.stderr)
+
+
 def showing(total: int) -> contextlib.AbstractContextManager[Show]:
     return _bar(total) if sys.stderr.isatty() else _lines()
 
 
 @contextlib.contextmanager
 def _lines() -> Iterator[Show]:
-    printed = time.monotonic()
+    printed = time.monotonic() - LINE_EVERY_SECONDS / 2
     pending = ""
 
     def show(_: int, status: Callable[[], str]) -> None:
         nonlocal printed, pending
         pending = status()
         if time.monotonic() - printed >= LINE_EVERY_SECONDS:
-            print(pending, file=sys.stderr)
+            say(pending)
             printed, pending = time.monotonic(), ""
 
     try:
         yield show
     finally:
         if pending:
-            print(pending, file=sys.stderr)
+            say(pending)
 
 
 @contextlib.contextmanager
@@ -118,7 +124,8 @@ def _bar(total: int) -> Iterator[Show]:
     def show(steps: int, status: Callable[[], str]) -> None:
         nonlocal drawn
         due = time.monotonic() - drawn > REDRAW_EVERY_SECONDS
-        bar.update(task, completed=steps, description=status(), refresh=due)
+        with contextlib.suppress(OSError):  # the terminal has gone
+            bar.update(task, completed=steps, description=status(), refresh=due)
         drawn = time.monotonic() if due else drawn
 
     def step_aside(*arguments: Any, **keywords: Any) -> None:

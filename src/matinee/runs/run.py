@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,22 @@ from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
 from matinee.envs.source import Backend, EnvLike
 from matinee.runs.description import Description
+from matinee.runs.files import PathLike, as_path
 from matinee.runs.logs import Outcome, RunLog, Status
 from matinee.training.episodes import Episodes
 from matinee.training.policy import Policy
 
+if TYPE_CHECKING:
+    from matinee.runs.checkpoint import Checkpoint
+
 RECENT_EPISODES = 20
+
+
+class RunRecord(NamedTuple):
+    description: Description
+    outcome: Outcome
+    # Gives the whole state, to resume from, if it is still in memory. A sweep keeps none there.
+    checkpoint: "Callable[[], Checkpoint | None] | None" = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,24 +48,46 @@ class Run:
     policy: Policy  # the latest
     best_policy: Policy | None  # by those evaluations
     out: Path | None  # its folder
+    record: RunRecord  # what saving it needs besides
 
     @property
     def recent_return(self) -> float | None:
-        """The mean return of the last 20 episodes, or of all if there are fewer."""
-        recent = self.episodes.returns[-RECENT_EPISODES:]
+        """The mean return of the last 20 episodes. One under way counts once it has outlasted them all."""
+        recent = self._recent_returns
         return float(recent.mean()) if len(recent) else None
 
     @property
+    def _recent_returns(self) -> np.ndarray:
+        returns, lengths = self.episodes.returns[-RECENT_EPISODES:], self.episodes.length[-RECENT_EPISODES:]
+        overdue, overdue_lengths = self.record.outcome.overdue(lengths)
+        # Those that ended before the overdue ones began say nothing of the present policy.
+        if len(overdue):
+            began = self.steps - overdue_lengths.min() * self.config.rollout_shape[1]
+            returns = returns[self.episodes.step[-RECENT_EPISODES:] > began]
+        return np.append(returns, overdue)
+
+    def save(self, out: PathLike) -> Path:
+        """Write the run to a new folder, which `load`, `resume` and `report` take like any other."""
+        from matinee.runs.folder import save_run  # which needs this class
+
+        return save_run(self, as_path("out", out).absolute())
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy in another process needs the results, and not this one's training state.
+        return vars(self) | {"record": self.record._replace(checkpoint=None)}
+
+    @property
     def log(self) -> RunLog:
-        description = Description.of(self.config, self.env, self.seed, Options())
-        return RunLog.of(description, Outcome(self.status), self.episodes, self.timing, self.out)
+        return RunLog.of(self.record.description, self.record.outcome, self.episodes, self.timing, self.out)
 
     def __repr__(self) -> str:
-        count = min(len(self.episodes), RECENT_EPISODES)
+        count = len(self._recent_returns)
         score = count and f"mean return {self.recent_return:.5g} in the last {count} episodes"
+        by = "the callback" if self.record.outcome.reached is None else "stop_at"
+        why = f"; stopped early by {by}" if self.status == "stopped" else ""
         return (
             f"{type(self.config).__name__} on {self.env.name}, seed {self.seed}: {self.steps:,} steps "
-            f"in {self.seconds:.1f} s on the {self.device}, {score or 'no episode finished'}"
+            f"in {self.seconds:.1f} s on the {self.device}, {score or 'no episode finished'}{why}"
         )
 
 
@@ -73,3 +106,5 @@ class Job:
     plots: bool = True  # a sweep leaves that to its report
     eval_env: EnvLike | None = None
     callback: Callable[[Run], object] | None = None
+    content: str | None = None  # the environment's, if it is known already
+    keeps_state: bool = False  # whether its run holds on to the whole state, so that `save` can write it

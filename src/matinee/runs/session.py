@@ -1,19 +1,23 @@
 """One run between its chunks: logging, evaluating, deciding when to stop, and saving."""
 
+import dataclasses
+import functools
 import time
 import warnings
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from matinee.envs.source import Source
-from matinee.errors import RunError
 from matinee.runs.checkpoint import Checkpoint
 from matinee.runs.description import Description
+from matinee.runs.files import BEST, POLICY
 from matinee.runs.folder import RunFolder
 from matinee.runs.logs import Outcome, Status
-from matinee.runs.policy_file import policy_tensors, with_tensors
-from matinee.runs.run import RECENT_EPISODES, Job, Run
+from matinee.runs.policy_file import policy_steps, policy_tensors, with_tensors
+from matinee.runs.run import RECENT_EPISODES, Job, Run, RunRecord
 from matinee.runs.tables import TABLES, Columns, Table
 from matinee.training.collector import Trace
 from matinee.training.episodes import Episodes, EpisodeTracker
@@ -47,15 +51,20 @@ class Session:
         self._tables = {name: Table() for name in TABLES}
         self._tracker = EpisodeTracker(job.config.rollout_shape[1])
         self._best: Policy | None = None
+        self._best_since = 0
         self._reached: float | None = None
-        self._seconds = 0.0
+        self.state: Callable[[], Arrays | None] = lambda: None  # the collector's, while it is at this step
+        self._seconds = self._total_return = 0.0
 
     def restore(self, saved: Checkpoint, keeps_episodes: bool) -> None:
         self.steps, self._seconds = saved.steps, saved.seconds
         self._started -= saved.seconds
         for name, columns in saved.logs.items():
             self._tables[name].append(columns)
-        self._best = with_tensors(self.policy.weights, saved.best, self.policy.masked) if saved.best else None
+        self._total_return = float(self.run.episodes.returns.sum())
+        self._best_since = saved.best_since if saved.judged_alike(self.description) else saved.steps
+        if saved.best and self._best_since == saved.best_since:
+            self._best = with_tensors(self.policy.weights, saved.best, self.policy.masked)
         if saved.reached is not None and saved.reached == self.job.options.stop_at:
             self.status, self._reached = "stopped", saved.reached
         elif self.steps >= self.job.config.steps:
@@ -87,20 +96,31 @@ class Session:
             self.policy,
             self._best,
             job.out,
+            RunRecord(
+                self.description, self._outcome(episodes), functools.partial(self._checkpoint_at, self.steps)
+            ),
         )
 
-    @property
-    def outcome(self) -> Outcome:
-        failure = str(self.failure) if self.status == "failed" else None
+    def _outcome(self, episodes: Episodes) -> Outcome:
         return Outcome(
             self.status,
             self.steps,
             self._seconds,
             self._device,
-            failure,
-            len(self.run.episodes),
+            str(self.failure) if self.status == "failed" else None,
+            len(episodes),
             self._reached,
+            self._total_return,
+            np.column_stack([self._tracker.returns, self._tracker.lengths]),
+            self._best_since,
         )
+
+    def open_folder(self, path: Path) -> None:
+        self.folder = RunFolder(path, self.description, self.logs)
+        if policy_steps(path / POLICY) > self.steps:  # the checkpoint fell behind it
+            self.folder.set_aside(POLICY, self.steps)
+        if not self._best:
+            self.folder.set_aside(BEST, self.steps)
 
     @property
     def next_pause(self) -> int:
@@ -118,6 +138,7 @@ class Session:
         self.steps, self.policy = chunk.steps, trace.policy
         self._seconds = time.perf_counter() - self._started
         timing = {"step": np.array([self.steps]), "seconds": np.array([round(self._seconds, 4)])}
+        self._total_return += float(chunk.episodes["return"].sum())
         self._log({"episodes": chunk.episodes, "metrics": chunk.metrics, "timing": timing})
         if self.steps >= pause:
             score = self._evaluate() if job.options.eval_every else self._recent_return()
@@ -127,7 +148,7 @@ class Session:
             self.status = "finished"
         if job.callback:
             with self._callers_generators.lent():
-                if job.callback(self.run) and self.status == "unfinished":
+                if _is_true(job.callback(self.run)) and self.status == "unfinished":
                     self.status = "stopped"
 
     def _log(self, rows: dict[str, Columns]) -> None:
@@ -143,27 +164,42 @@ class Session:
     def _evaluate(self) -> float:
         score = self._judge(self.policy)
         # Among equals the later wins, as it has had longer to settle.
-        if score >= self._tables["evaluations"].columns.get("mean", np.zeros(0)).max(initial=-np.inf):
+        earlier = self._tables["evaluations"].columns
+        if not earlier or score >= earlier["mean"][earlier["step"] > self._best_since].max(initial=-np.inf):
             self._best = self.policy
         self._log({"evaluations": {"step": np.array([self.steps]), "mean": np.array([score])}})
         return score
 
-    def save(self, state: Arrays | None) -> None:
-        """Write the policy, and a checkpoint if the collector's state is given."""
-        if not self.folder or not self.steps:
-            return
-        checkpoint = None
-        if state is not None:
-            running = {"returns": self._tracker.returns, "lengths": self._tracker.lengths}
-            best = policy_tensors(self._best) if self._best else {}
-            numbers = self.steps, self._seconds, self._reached
-            checkpoint = Checkpoint(
-                self.description, self.policy.spaces.data, *numbers, self.logs, state, running, best
-            )
-        try:
-            self.folder.save(checkpoint, self.run)
-        except OSError as error:
-            raise RunError(
-                f"Could not save step {self.steps:,} in {self.job.out} ({error}). "
-                "Any earlier checkpoint is whole."
-            ) from error
+    def _checkpoint_at(self, steps: int) -> Checkpoint | None:
+        state = self.state() if steps == self.steps and self.is_sound else None
+        if state is None:
+            return None
+        return Checkpoint(
+            self.description,
+            self.policy.spaces.data,
+            self.steps,
+            self._seconds,
+            self._reached,
+            self.logs,
+            state,
+            {"returns": self._tracker.returns, "lengths": self._tracker.lengths},
+            policy_tensors(self._best) if self._best else {},
+            self._best_since,
+        )
+
+    def save(self) -> None:
+        if self.folder and self.steps:
+            self.folder.save(self._checkpoint_at(self.steps), self.run, self.logs)
+
+    def result(self) -> Run:
+        """The run once it has ended, with no hold on the collector or the environments."""
+        run = self.run
+        is_on_disk = self.folder is not None and self.failure is None
+        checkpoint = self._checkpoint_at(self.steps) if self.job.keeps_state and not is_on_disk else None
+        return dataclasses.replace(run, record=run.record._replace(checkpoint=lambda: checkpoint))
+
+
+def _is_true(answer: Any) -> bool:
+    """Only a flag counts, and not whatever a callback's last call happened to return."""
+    is_flag = isinstance(answer, bool) or (getattr(answer, "dtype", None) == np.bool and answer.shape == ())
+    return is_flag and bool(answer)

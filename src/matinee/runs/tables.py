@@ -8,9 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from matinee.runs.files import reading
+from matinee.training.episodes import COLUMNS, INFO
 
 Columns = Mapping[str, np.ndarray]
 TABLES = ("episodes", "metrics", "evaluations", "timing")
+NEEDED = {
+    "episodes": COLUMNS,
+    "metrics": ("step",),
+    "evaluations": ("step", "mean"),
+    "timing": ("step", "seconds"),
+}
 WHOLE_NUMBERS = ("step", "length", "env_index")
 
 
@@ -50,13 +57,36 @@ def as_csv(columns: Columns, header: bool) -> str:
     return text.getvalue()
 
 
-def read_csv(path: Path, floats: type = np.float64) -> dict[str, np.ndarray]:
-    """A log, which may be absent, or end in half a row if its run is going or was killed."""
+def read_csv(path: Path, table: str, has_ended: bool) -> dict[str, np.ndarray]:
+    """A log as it was written, though a spreadsheet may have sorted it and saved it in its own way.
+
+    It may be absent. Unless its run `has_ended`, it may end in half a row.
+    """
     if not path.exists():
         return {}
     with reading(path, "log"):
-        lines = path.read_text(encoding="utf-8-sig").split("\n")[:-1]
-        names = next(csv.reader(lines[:1]), [])
-        rows = np.loadtxt(lines[1:], delimiter=",", ndmin=2) if any(lines[1:]) else np.zeros((0, len(names)))
-        pairs = zip(names, rows.T, strict=True)
-        return {name: column.astype(np.int64 if name in WHOLE_NUMBERS else floats) for name, column in pairs}
+        text = path.read_text(encoding="utf-8-sig")
+        lines = text.splitlines()[: None if has_ended or text.endswith("\n") else -1]
+        lines = [line for line in lines if line.strip(' ,;\t"')]
+        if not lines:
+            return {}
+        separator = max(",;\t", key=lines[0].count)
+        header = [name.strip() for name in next(csv.reader(lines[:1], delimiter=separator))]
+        names = [name if name.startswith(INFO) else name.lower() for name in header]
+        if missing := [name for name in NEEDED[table] if name not in names]:
+            raise ValueError(f"its first row must name the column {missing[0]!r}")
+        body = [line.replace(",", ".") for line in lines[1:]] if separator == ";" else lines[1:]
+        used = [index for index, name in enumerate(names) if name]
+        rows = np.zeros((0, len(used)))
+        if body:
+            rows = np.loadtxt(body, delimiter=separator, quotechar='"', usecols=used, ndmin=2)
+        columns = dict(zip(filter(None, names), rows.T, strict=True))
+        for name in columns.keys() & WHOLE_NUMBERS:
+            if (columns[name] % 1).any():
+                raise ValueError(f"its column {name!r} must hold whole numbers")
+        order = np.lexsort([columns[name] for name in ("env_index", "step") if name in columns])
+        floats = np.float32 if table == "metrics" else np.float64
+        return {
+            name: column[order].astype(np.int64 if name in WHOLE_NUMBERS else floats)
+            for name, column in columns.items()
+        }

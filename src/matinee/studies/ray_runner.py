@@ -97,20 +97,27 @@ def _carry_out(parcel: Parcel, packed: bytes, files: Files, board: Any, number: 
     return Delivery(result, files, folder, warned)
 
 
-# Without max_calls, Ray would end a worker after each task on a GPU.
-_remote: Any = ray.remote(max_retries=cluster.RETRIES, max_calls=0)(_carry_out)
+# Without max_calls, Ray would end a worker after each task on a GPU. Retries are counted here: with any of
+# its own, Ray would repeat for ever a task that it killed for its memory.
+_remote: Any = ray.remote(max_retries=0, max_calls=0)(_carry_out)
 
 
-def _needs(task: Task, parcel: Parcel, most: Mapping[str, float]) -> dict[str, Any]:
-    """Never more than the largest node has, for Ray would wait for a larger one for ever."""
+def needs(task: Task, nodes: Sequence[Mapping[str, float]], can_grow: bool) -> dict[str, float]:
+    """What to ask Ray for. Some one node must have all of it, or Ray would wait for ever."""
     options, plan = task.job.options, task.plan
+    nodes = [node for node in nodes if node["CPU"]] or nodes
     pays = options.device == "auto" and plan.wants_gpu(task.env.backend == "compiled")
-    gpu = options.device == "gpu" or (pays and most["GPU"] > 0)
+    with_gpu = [node for node in nodes if node["GPU"]] if pays or options.device == "gpu" else []
+    cpus, memory = max(options.workers, 1), MEMORY_MARGIN * sum(plan.memory().values())
+    if options.device == "gpu" and not with_gpu and can_grow:
+        return {"num_cpus": 1, "num_gpus": 1}  # which tells an autoscaler to start such a node
+    best = max(
+        with_gpu or nodes, key=lambda node: (min(0.9 * node["memory"], memory), min(node["CPU"], cpus))
+    )
     return {
-        "num_cpus": min(max(options.workers, 1), max(most["CPU"], 1)),
-        "num_gpus": min(int(gpu), most["GPU"]),
-        "memory": int(min(MEMORY_MARGIN * sum(plan.memory().values()), 0.9 * most["memory"])),
-        "runtime_env": parcel.runtime_env(gpu),
+        "num_cpus": min(cpus, max(best["CPU"], 1)),
+        "num_gpus": int(bool(with_gpu)),
+        "memory": int(min(memory, 0.9 * best["memory"])),
     }
 
 
@@ -129,13 +136,13 @@ class _Batch:
         home = cluster.on_node(self._parcel.node, soft=False)
         self._board: Any = ray.remote(num_cpus=0, scheduling_strategy=home)(cluster.Board).remote()
         self._begun: set[int] = set()
+        self._losses = collections.Counter[int]()
         self.waiting = collections.deque(range(len(tasks)))
         self.sent: dict[Any, _Sent] = {}
         self.results: list[Result] = [KeyboardInterrupt() for _ in tasks]
 
     def send(self, parallel: int | None) -> None:
-        nodes = cluster.nodes().values()
-        most = {name: max(node[name] for node in nodes) for name in ("CPU", "GPU", "memory")}
+        nodes = [*cluster.nodes().values()]
         limit = parallel or QUEUED_PER_CORE * max(sum(node["CPU"] for node in nodes), 1)
         while self.waiting and len(self.sent) < limit:
             number = self.waiting.popleft()
@@ -148,7 +155,13 @@ class _Batch:
                 except (UsageError, OSError) as error:
                     self.results[number] = error
                     continue
-                reference = _remote.options(**_needs(task, self._parcel, most)).remote(
+                asked = needs(task, nodes, can_grow=not cluster.is_local())
+                if asked["num_gpus"] and not any(node["GPU"] for node in nodes):
+                    warnings.warn(
+                        "No node has a GPU, so the runs wait for the cluster to add one.", stacklevel=1
+                    )
+                runtime_env = self._parcel.runtime_env(bool(asked["num_gpus"]))
+                reference = _remote.options(**asked, runtime_env=runtime_env).remote(
                     self._stored_parcel, self._packed[number], files, self._board, number
                 )
                 self.sent[reference] = _Sent(number, [*files], lock.pop_all())
@@ -172,7 +185,11 @@ class _Batch:
                 if isinstance(result, Run):
                     self._display.watch(job, result)
             except ray.exceptions.RayError as error:
-                if not stopping:
+                self._losses[number] += 1
+                if not stopping and cluster.is_loss(error) and self._losses[number] <= cluster.RETRIES:
+                    self._begun.discard(number)
+                    self.waiting.appendleft(number)
+                elif not stopping:
                     cause = getattr(error, "cause", None)
                     failure = cause if isinstance(cause, MatineeError) else RunError(cluster.cause_of(error))
                     self.results[number] = failure
@@ -195,12 +212,13 @@ def _accepted(delivery: Delivery, out: Path | None, before: Sequence[str]) -> Re
         result = dataclasses.replace(result, out=out)
     elif isinstance(result, MatineeError):
         result.args = (str(result).replace(delivery.folder, str(out)),)
+        result.run = result.run and dataclasses.replace(result.run, out=out)
     if out:
         try:
             _store(out, delivery.files, before)
         except OSError as error:
             failure = RunError(f"Could not save the run in {out} ({error}). Any earlier checkpoint is whole.")
-            failure.run = result if isinstance(result, Run) else None  # type: ignore[attr-defined]
+            failure.run = result if isinstance(result, Run) else None
             return failure
     return result
 

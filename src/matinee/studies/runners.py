@@ -12,7 +12,7 @@ import queue
 import threading
 import traceback
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -22,7 +22,7 @@ from matinee.config.env_record import EnvRecord
 from matinee.config.settings import COUNT, Setting
 from matinee.envs import generators
 from matinee.errors import UsageError, import_extra
-from matinee.processes import cores
+from matinee.processes import POLL_SECONDS, cores, most_open_files
 from matinee.runs.checkpoint import Checkpoint
 from matinee.runs.driver import execute_together, open_job
 from matinee.runs.files import CHECKPOINT
@@ -35,7 +35,7 @@ from matinee.training.plan import Plan
 Executor = Literal["auto", "local", "vmap", "ray"]
 Result = Run | BaseException
 
-MOST_FOLDERS = 768  # at once: each holds its lock open, and Linux usually allows 1,024 open files
+OPEN_SHARE = 0.6  # of the files that a process may have open, for the locks of runs under way
 LANE_BYTES = 2**29  # JAX and the compiled code
 STACKING_MARGIN = 4  # times a run's least memory: `vmap` keeps both sides of every branch
 
@@ -120,7 +120,7 @@ def _in_step(tasks: Sequence[Task]) -> list[list[Task]]:
             step = Checkpoint.steps_in(job.out / CHECKPOINT) if job.out else 0
         except UsageError:  # it fails alone, when its turn comes
             continue
-        groups[task.env.name, task.plan.program, job.config.steps, step].append(task)
+        groups[task.env.content, task.plan.program, job.config.steps, step].append(task)
     return list(groups.values())
 
 
@@ -148,7 +148,8 @@ class _Lanes:
     def stacked(self, tasks: Sequence[Task], found: Sequence[Any], parallel: int | None) -> None:
         fitting = devices.memory(found[0]) // (STACKING_MARGIN * sum(tasks[0].plan.memory().values()))
         most = min(fitting // (len(found) if found[0].platform == "cpu" else 1), parallel or len(tasks))
-        most = max(min(most, MOST_FOLDERS // len(found)) if tasks[0].job.out else most, 1)
+        folders = int(OPEN_SHARE * most_open_files())
+        most = max(min(most, folders // len(found)) if tasks[0].job.out else most, 1)
         rounds = -(-len(tasks) // (most * len(found)))
         size = -(-len(tasks) // (rounds * len(found)))
         stacks = [[task.job for task in tasks[start : start + size]] for start in range(0, len(tasks), size)]
@@ -180,5 +181,9 @@ class _Lanes:
             work(lanes[0])
         else:
             pool = ThreadPoolExecutor(len(lanes))
-            list(pool.map(work, lanes))
+            futures = [pool.submit(work, lane) for lane in lanes]
+            while wait(futures, POLL_SECONDS).not_done:  # on Windows, Ctrl-C cannot end an endless wait
+                pass
+            for future in futures:
+                future.result()
             pool.shutdown()

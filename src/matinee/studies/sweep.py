@@ -18,13 +18,14 @@ from matinee.envs.source import Backend, EnvLike, Source, open_env
 from matinee.errors import UsageError
 from matinee.runs.description import Description
 from matinee.runs.driver import check_job
-from matinee.runs.files import PathLike, as_path
+from matinee.runs.files import CONFIG, PathLike, as_path
 from matinee.runs.folder import read_run
 from matinee.runs.logs import Outcome, RunLog
 from matinee.runs.run import Job, Run
 from matinee.studies.runners import Executor, Runner, Task
-from matinee.studies.sweep_folder import SweepFolder, env_identity
+from matinee.studies.sweep_folder import SweepFolder
 from matinee.training.episodes import Episodes
+from matinee.training.plan import Plan
 
 MAX_RUNS = 10_000
 
@@ -91,23 +92,57 @@ def sweep(
     for each in envs:
         with open_env(each, env_kwargs, backend, chosen.workers, chosen.log_info) as source:
             source.looks_from_afar = parallel != 1
-            if any(env_identity(task.env) == env_identity(source.record) for task in tasks):
-                raise UsageError(f"Two environments are called {source.record.name}. Rename one.")
+            content = source.identify(each)
+            if any(task.env.content == content for task in tasks):
+                raise UsageError(f"{source.record.name} is listed twice, and would count one run as two.")
             if folder:
-                folder.check(source)
+                folder.adopts(source)
             for config in _configs(algorithms, axes, steps, each, source):
-                path = folder.path_for(config, source.record, chosen, _varied(axes)) if folder else None
-                job = Job(config, each, env_kwargs, backend, 0, chosen, path, resumes=True, plots=False)
+                path = None
+                if folder:
+                    path, config = folder.place(config, source.record, chosen, _varied(axes))
+                job = Job(
+                    config,
+                    each,
+                    env_kwargs,
+                    backend,
+                    0,
+                    chosen,
+                    path,
+                    resumes=True,
+                    plots=False,
+                    content=content,
+                )
                 plan = check_job(job, source)[0]
                 for seed in seed_list:
                     job = dataclasses.replace(job, seed=seed, out=path / f"seed-{seed}" if path else None)
-                    tasks.append(Task(job, plan, source.record, source.is_ready_made))
-    if folder and len({task.job.out for task in tasks}) < len(tasks):
-        raise UsageError("Two networks have one name, and would share a folder. Rename one.")
+                    tasks.append(_as_it_stands(Task(job, plan, source.record, source.is_ready_made)))
     with folder.writing() if folder else contextlib.nullcontext():
         results: list[Any] = [folder and read_run(task.job) for task in tasks]
         made = iter(runner.run([task for task, result in zip(tasks, results, strict=True) if not result]))
     return _study(axes, tasks, [result or next(made) for result in results])
+
+
+def _as_it_stands(task: Task) -> Task:
+    """A run that was extended or changed by `resume` is taken as it now is, and so reported apart."""
+    job = task.job
+    if not job.out or not (job.out / CONFIG).exists():
+        return task
+    try:
+        stored = Description.read(job.out)
+        config = stored.config(
+            job.out, job.config, job.config.network if callable(job.config.network) else None
+        )
+    except UsageError:  # it fails alone, when its turn comes
+        return task
+    if config == job.config:
+        return task
+    warnings.warn(
+        f"{job.out} was resumed with other settings or steps, and is reported with those.", stacklevel=3
+    )
+    return task._replace(
+        job=dataclasses.replace(job, config=config), plan=Plan.of(config, task.plan.program.spaces)
+    )
 
 
 def _listed(name: str, values: Any) -> list[Any]:

@@ -65,11 +65,13 @@ class TrialRunner:
         callback: Callable[[Run], bool] | None,
     ) -> Task | Result:
         try:
-            config = self.config(settings)
+            config, out = self.config(settings), None
+            if folder:
+                path, config = folder.place(config, self.env, self.start.options, ())
+                out = path / f"seed-{seed}"
             plan = Plan.of(config, self._spaces)
         except UsageError as error:  # values that are each allowed, but not together
             return error
-        out = folder.path_for(config, self.env, self.start.options, ()) / f"seed-{seed}" if folder else None
         job = dataclasses.replace(self.start, config=config, seed=seed, out=out, callback=callback)
         return (out and read_run(job)) or self._task._replace(job=job, plan=plan)
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from matinee.config.base import Config
 from matinee.errors import import_extra
+from matinee.runs.logs import FINAL_SHARE
 from matinee.runs.run import Run
-from matinee.studies.report.measures import FINAL_SHARE
 from matinee.studies.search_spaces import Choice, SearchSpace
 
 RUNGS = (0.25, 0.5)  # shares of the budget at which a trial may be pruned
@@ -41,7 +41,10 @@ def score(run: Run, evaluated: bool, until: float = math.inf) -> float:
 
     The returns are the evaluations' if `evaluated`, and else the training episodes'.
     """
-    steps, returns = run.episodes.step, run.episodes.returns
+    episodes = run.log.episodes if until == math.inf else run.episodes
+    steps, returns = episodes.step, episodes.returns
+    if not evaluated and until < math.inf and _is_stale(run, until):
+        return math.nan
     if evaluated:
         steps, returns = (run.evaluations.get(name, np.zeros(0)) for name in ("step", "mean"))
     steps, returns = steps[steps <= until], returns[steps <= until]
@@ -49,6 +52,18 @@ def score(run: Run, evaluated: bool, until: float = math.inf) -> float:
         return math.nan
     whole = run.steps if until == math.inf else run.config.steps  # the first is rounded up to rollouts
     return float(returns[steps > steps[-1] - FINAL_SHARE * whole].mean())
+
+
+def _is_stale(run: Run, until: float) -> bool:
+    """Whether an episode under way at that step had outlasted the last ones. No log has its return."""
+    episodes, num_envs = run.episodes, run.config.rollout_shape[1]
+    ended = episodes.step <= until
+    if not ended.any():
+        return False
+    began = np.zeros(max(num_envs, episodes.env_index.max() + 1))
+    np.maximum.at(began, episodes.env_index[ended], episodes.step[ended])
+    recent = ended & (episodes.step > episodes.step[ended][-1] - FINAL_SHARE * run.config.steps)
+    return bool((until - began.min()) / len(began) > 1.5 * episodes.length[recent].max())
 
 
 @dataclasses.dataclass(frozen=True)

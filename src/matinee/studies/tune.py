@@ -18,10 +18,11 @@ from matinee.runs.description import Description
 from matinee.runs.files import CHECKPOINT, PathLike, as_path, write_text
 from matinee.runs.progress import showing
 from matinee.runs.run import Job, Run
+from matinee.studies import format_1
 from matinee.studies.runners import Executor, Runner
 from matinee.studies.search_spaces import SearchSpace, search_space
 from matinee.studies.sweep import MAX_RUNS
-from matinee.studies.sweep_folder import SHAPING, env_identity
+from matinee.studies.sweep_folder import SHAPING, SweepFolder
 from matinee.studies.trial_runner import TrialRunner
 from matinee.studies.trials import Pruner, Trial, best_of, propose, score
 from matinee.studies.tune_folder import WINNER, TuneFolder
@@ -73,15 +74,25 @@ def tune(
             raise UsageError(f"eval_every is above the budget, {start.steps:,}, so no trial would be scored.")
         space, folder = search_space(start, source.spaces, search, only, keep), None
         path = None if out is None else as_path("out", out).absolute()
-        job = Job(start, env, env_kwargs, backend, seed, chosen, path, resumes=True, plots=False)
+        content = identity = source.identify(env)
+        checks = SweepFolder(path / "check") if path else None
+        if checks and checks.adopts(source):  # a search of format 1 goes on as it began
+            start, identity = format_1.old_config(start), format_1.old_identity(source.record)
+        job = Job(
+            start, env, env_kwargs, backend, seed, chosen, path, resumes=True, plots=False, content=content
+        )
         trainer = TrialRunner(job, source, runner)
-        if path:
-            request = {"algorithm": start.name, "the environment": env_identity(source.record), "seed": seed}
-            request |= Description.of(start, source.record, seed, chosen).settings
+        if path and checks:
+            described = Description.of(start, source.record, seed, chosen)
+            request = {
+                "algorithm": start.name,
+                "the environment": identity,
+                "seed": seed,
+            } | described.settings
+            request |= {"your network's or learner's code": described.code} if identity == content else {}
             request |= {name: getattr(chosen, name) for name in SHAPING} | {"prune": bool(prune)}
             request |= {f"the search of {name}": str(values) for name, values in space.items()}
-            folder = TuneFolder(path, start, request)
-            folder.check.check(source)
+            folder = TuneFolder(path, checks, start, request)
     with contextlib.ExitStack() as stack:
         history = stack.enter_context(folder.writing()) if folder else []
         if verbose:

@@ -22,11 +22,11 @@ WINNER = "winner.toml"
 
 
 class TuneFolder:
-    def __init__(self, path: Path, start: Config, request: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, check: SweepFolder, start: Config, request: Mapping[str, Any]) -> None:
         """`request` holds all that makes trials comparable. One that differs from the folder's is refused."""
         refuse_occupied(path)
         self.path = path
-        self.check = SweepFolder(path / "check")
+        self.check = check
         self.running = SweepFolder(path / ".running")  # which reports pass over, as it is hidden
         self._start, self._request = start, as_json(request)
         self.trials()

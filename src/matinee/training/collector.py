@@ -1,7 +1,7 @@
 """What the loop needs from any way of collecting."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -70,6 +70,7 @@ class Collector(abc.ABC):
         self.config, self.program, self.device = plan.config, plan.program, device
         self.capacity = min(max(CHUNK_ROWS // self.config.rollout_size, 1), CHUNK_ROLLOUTS)
         self.halted_by: BaseException | None = None  # what cut the last chunk short, leaving a sound state
+        self.meanwhile: Callable[[int], None] = lambda steps: None  # hears of progress within a slow rollout
 
     @abc.abstractmethod
     def advance(self, steps: int, rollouts: int) -> Sequence[Trace]:

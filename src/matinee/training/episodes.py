@@ -23,6 +23,11 @@ class Episodes:
     def __len__(self) -> int:
         return len(self.step)
 
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        named = dict(zip(COLUMNS, (self.step, self.returns, self.length, self.env_index), strict=True))
+        return named | {INFO + name: column for name, column in self.info.items()}
+
     @classmethod
     def of(cls, columns: Mapping[str, np.ndarray]) -> Self:
         step, returns, length, env_index = (columns.get(name, np.zeros(0, int)) for name in COLUMNS)

@@ -34,6 +34,8 @@ def executable(
     function: Any, static: tuple[Any, ...], arguments: tuple[Any, ...], donated: tuple[int, ...], device: Any
 ) -> Callable[..., Any]:
     """`function` with its `static` first arguments, compiled for `device`, to call with the others."""
+    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]  # to debug a compiled environment
+        return devices.usual_rules(functools.partial(function, *static))
     leaves, tree = jax.tree.flatten(arguments)
     settings = tuple(getattr(jax.config, name) for name in devices.TRACING_SETTINGS)
     signature = function, static, settings, tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves)

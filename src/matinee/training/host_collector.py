@@ -196,6 +196,6 @@ class HostCollector(HostLearning):
             acting = [np.asarray(array) for array in acting]  # waits for its update
             if not _is_short(self.config):
                 acting = devices.put(acting, self._acting_device)
-        collected = self._stepper.collect(acting, steps, self._stopping)
+        collected = self._stepper.collect(acting, steps, self._stopping, self.meanwhile)
         self._masked |= self._stepper.masked
         return collected

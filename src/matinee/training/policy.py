@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import os
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -13,7 +15,7 @@ from jax import Array
 
 from matinee import devices
 from matinee.config.settings import SEED
-from matinee.errors import UsageError
+from matinee.errors import RunError, UsageError
 from matinee.networks.agent import Networks
 from matinee.networks.choices import noise_sizes
 from matinee.networks.normalizers import Normalizers
@@ -43,7 +45,7 @@ def _compile(tree: Any) -> tuple[Callable[..., Any], Callable[..., Array]]:
             + normalizers.value_offset
         )
 
-    return jax.jit(act), jax.jit(value)
+    return jax.jit(devices.usual_rules(act)), jax.jit(devices.usual_rules(value))
 
 
 class Policy:
@@ -77,6 +79,19 @@ class Policy:
 
     def __repr__(self) -> str:
         return f"Policy({self.observation_space} -> {self.action_space})"
+
+    def save(self, file: str | os.PathLike[str]) -> Path:
+        """Write a policy file, which `load` reads. Its name must end in .safetensors."""
+        from matinee.runs.files import destination, make_folder  # which need this class
+        from matinee.runs.policy_file import save_policy
+
+        path = destination("file", file, [".safetensors"])
+        make_folder(path.parent)
+        try:
+            save_policy(self, path)
+        except OSError as error:
+            raise RunError(f"Could not save {path} ({error}). Any earlier file there is whole.") from error
+        return path
 
     @property
     def observation_space(self) -> gym.Space[Any]:

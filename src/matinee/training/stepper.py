@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ from matinee.spaces import Parts
 from matinee.training.collector import write_row
 from matinee.training.packing import Layout
 from matinee.training.program import Program, TrainingState
+
+TELL_EVERY_SECONDS = 1
 
 Packed = list[Any]
 
@@ -98,10 +101,20 @@ class Stepper:
         else:
             self._obs, self.masked = (*obs, mask), True
 
-    def collect(self, acting: Packed, steps: int, stopping: threading.Event) -> Collected:
+    def collect(
+        self,
+        acting: Packed,
+        steps: int,
+        stopping: threading.Event,
+        meanwhile: Callable[[int], None] = lambda steps: None,
+    ) -> Collected:
         """The rollout that follows the run's first `steps` transitions."""
         envs, rows, infos, games = self._envs, [], [], []
-        for _ in range(self._length):
+        tell_at = time.monotonic() + TELL_EVERY_SECONDS
+        for row in range(self._length):
+            if time.monotonic() > tell_at:
+                meanwhile(steps + row * envs.size)
+                tell_at = time.monotonic() + TELL_EVERY_SECONDS
             if stopping.is_set():  # a slow simulator's rollout may take minutes
                 raise KeyboardInterrupt
             sent, self._cursor = self._act(self._numbers, acting, self._cursor, self._obs, self._restarted)

@@ -47,6 +47,10 @@ def _padded(name: str, array: np.ndarray | None, shape: tuple[int, ...], dtype: 
         raise _misfit(name)
     if array.shape == shape:
         return array
+    # Replay grows with the budget, but a network that has grown is another network.
+    was_trimmed = shape[0] > BLOCK and not len(array) % BLOCK
+    if ".networks." in name and not was_trimmed:
+        raise _misfit(name)
     whole = np.zeros(shape, dtype)
     whole[: len(array)] = array
     return whole

@@ -1,5 +1,6 @@
 """The function that a policy runs, as an ONNX model with the names and types of its spaces."""
 
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 import onnx
 
+from matinee.devices import usual_rules
 from matinee.errors import UsageError
 from matinee.runs.export.graph import Graph, Value, working_type
 from matinee.runs.export.rules import Unsupported
@@ -45,7 +47,7 @@ def onnx_model(policy: Policy) -> onnx.ModelProto:
     memory = take("memory", (policy.memory_size,), np.float32, np.float32) if policy.memory_size else None
 
     with jax.enable_x64(False):
-        traced = jax.make_jaxpr(lambda *inputs: choose(*policy.weights, *inputs))(tuple(obs), memory)
+        traced = jax.make_jaxpr(usual_rules(functools.partial(choose, *policy.weights)))(tuple(obs), memory)
         try:
             results = [as_value(result) for result in translate(graph, traced, arguments)]
         except Unsupported as error:
@@ -66,8 +68,15 @@ def onnx_model(policy: Policy) -> onnx.ModelProto:
         producer_version=__version__,
         doc_string=repr(policy),
     )
-    onnx.helper.set_model_props(model, {"spaces": json.dumps(policy.spaces.data)})
-    onnx.checker.check_model(model, full_check=True)
+    # JSON has no Infinity, so a bound that is none becomes null.
+    spaces = json.loads(json.dumps(policy.spaces.data), parse_constant=lambda _: None)
+    onnx.helper.set_model_props(
+        model, {"spaces": json.dumps({side: spaces[side] for side in ("observation", "action")})}
+    )
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise UsageError(f"The policy's network cannot be written as ONNX. {error}") from error
     return model
 
 

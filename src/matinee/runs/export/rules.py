@@ -71,7 +71,13 @@ def _shifted(axes: Iterable[int]) -> list[int]:
 
 @rule(*ELEMENTWISE)
 def _elementwise(graph: Graph, equation: Equation, *operands: Value) -> Value:
-    return graph.elementwise(ELEMENTWISE[equation.primitive.name], *operands, dtype=_result(equation)[1])
+    operator, dtype = ELEMENTWISE[equation.primitive.name], _result(equation)[1]
+    if operands[0].dtype != bool or operator == "Equal":
+        return graph.elementwise(operator, *operands, dtype=dtype)
+    numbers = [graph.cast(operand, np.float32) for operand in operands]  # ONNX cannot order flags
+    return graph.cast(
+        graph.elementwise(operator, *numbers, dtype=None if operator in ("Max", "Min") else bool), dtype
+    )
 
 
 @rule(*LOGICAL)
@@ -115,6 +121,11 @@ def _reduce(graph: Graph, equation: Equation, x: Tensor) -> Value:
     operator, axes = equation.primitive.name.title().replace("_", ""), _shifted(equation.params["axes"])
     if not axes:  # which to ONNX would mean all of them
         return x
+    if x.dtype == bool:
+        reduced = graph.node(
+            operator, [graph.cast(x, np.float32)], _result(equation)[0], np.float32, axes=axes, keepdims=0
+        )
+        return graph.cast(reduced, bool)
     if operator == "ReduceSum":
         return graph.node(operator, [x, integers(axes)], *_result(equation), keepdims=0)
     return graph.node(operator, [x], *_result(equation), axes=axes, keepdims=0)

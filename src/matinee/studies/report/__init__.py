@@ -97,9 +97,9 @@ def report(
     logs = [each for each in found if isinstance(each, RunLog)] + (read_logs(paths) if paths else [])
     if not logs:
         raise UsageError("There are no runs to report on.")
-    if threshold is not None and len({log.env for log in logs}) > 1:
-        raise UsageError("One threshold cannot suit several environments. Report on each by itself.")
     environments = split(group_logs(logs), lambda group: group.env)
+    if threshold is not None and len({runs[0].logs[0].env for runs in environments}) > 1:
+        raise UsageError("One threshold cannot suit several environments. Report on each by itself.")
     result = Report([summarize(groups, threshold) for groups in environments])
     if out is not None:
         result.save(out)

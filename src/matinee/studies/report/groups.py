@@ -33,13 +33,31 @@ class Group:
 def group_logs(logs: Iterable[RunLog]) -> list[Group]:
     """The settings of each environment, in the order that they first appear."""
     groups = []
-    for namesakes in split(logs, lambda log: log.env):
-        variants = split(namesakes, lambda log: _key(log.env_kwargs))
-        suffixes = _differences([variant[0].env_kwargs for variant in variants])
-        for variant, suffix in zip(variants, suffixes, strict=True):
-            env = printable(f"{variant[0].env} {suffix}".strip())
-            groups += [_group(env, label, runs) for label, runs in _labelled(variant)]
+    for namesakes in split(_environments(list(logs)), lambda runs: runs[0].env):
+        suffixes = _differences([runs[0].env_kwargs for runs in namesakes])
+        for runs, suffix in zip(namesakes, suffixes, strict=True):
+            mark = f"#{(runs[0].env_content or 'unknown')[:7]}" if suffixes.count(suffix) > 1 else ""
+            env = printable(" ".join(filter(None, [runs[0].env, suffix, mark])))
+            groups += [_group(env, label, setting) for label, setting in _labelled(runs)]
     return groups
+
+
+def _environments(logs: Sequence[RunLog]) -> list[list[RunLog]]:
+    """The runs by their environment's content.
+
+    A run of format 1 has only a name and arguments, and joins the one content that goes by those.
+    """
+
+    def name(log: RunLog) -> tuple[str, str]:
+        return log.env, _key(log.env_kwargs)
+
+    contents = {name(runs[0]): {log.env_content for log in runs} - {None} for runs in split(logs, name)}
+
+    def identity(log: RunLog) -> Hashable:
+        known = contents[name(log)]
+        return log.env_content or (next(iter(known)) if len(known) == 1 else name(log))
+
+    return split(logs, identity)
 
 
 def split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from matinee.runs.logs import RunLog
+from matinee.runs.logs import RunLog, final_episodes
 from matinee.runs.plots import trailing_mean
 from matinee.runs.run import RECENT_EPISODES
 from matinee.studies.statistics import largest_fall
 
 BINS = 50
 FALL_BINS = 20  # coarser, so that less of a fall is the luck of single episodes
-FINAL_SHARE = 0.1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,8 +77,7 @@ def seconds_at(log: RunLog, steps: np.ndarray | int) -> np.ndarray:
 
 def final_return(log: RunLog) -> float:
     """The mean return in the last tenth of the run, counted back from the end of its last episode."""
-    steps = log.episodes.step
-    return float(log.episodes.returns[steps > steps[-1] - FINAL_SHARE * last_step(log)].mean())
+    return float(log.episodes.returns[final_episodes(log.episodes, last_step(log))].mean())
 
 
 def worst_fall(log: RunLog) -> float:
