@@ -22,7 +22,9 @@ with tempfile.TemporaryDirectory() as folder:
         assert mt.export(out, out / "policy.onnx").stat().st_size
     assert mt.report(folder, out=Path(folder, "report")).runs
     if importlib.util.find_spec("envpool"):
-        assert np.isfinite(mt.evaluate(mt.load(Path(folder, "ppo")), "CartPole-v1", 2, backend="envpool").mean)
+        assert np.isfinite(
+            mt.evaluate(mt.load(Path(folder, "ppo")), "CartPole-v1", 2, backend="envpool").mean
+        )
 
 versions = (f"{name} {importlib.metadata.version(name)}" for name in ("jax", "equinox", "gymnasium", "numpy"))
 print(f"Passed on Python {sys.version.split()[0]} with", ", ".join(versions))

@@ -10,6 +10,7 @@ from matinee.ops.statistics import RunningMoments, extremes
 LIMIT = 10.0  # on a feature
 KNEE = 3.0  # standard deviations, up to which a feature is always the plain standard score
 ROOM = LIMIT - KNEE
+FLOOR_SLOPE = 0.01
 FENCE = 30.0  # standard deviations, beyond which a value is left out of the moments
 FARTHEST = 1e30  # standard deviations
 
@@ -65,9 +66,9 @@ class Standardizer(NamedTuple):
         """
         mean, std, slopes = self.moments.mean, self.moments.std, self.slopes
         below = values < mean
-        tail = jnp.minimum(jnp.abs(values - mean) * slopes.per_unit, FARTHEST) - KNEE
+        tail = jnp.abs(values - mean) * slopes.per_unit - KNEE
         slope = jnp.where(below, slopes.below, slopes.above)
-        floor = jnp.minimum(jnp.minimum(tail * 0.03, 1.5 + tail * 0.002), ROOM / 2)
+        floor = jnp.minimum(tail * FLOOR_SLOPE, ROOM / 2)
         squeezed = jnp.where(below, -1, 1) * (KNEE + jnp.maximum(tail * slope, floor))
         feature = jnp.where((tail > 0) & (slope < 1), squeezed, standard_score(values, mean, std))
         return jnp.clip(feature, -LIMIT, LIMIT)
