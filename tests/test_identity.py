@@ -4,6 +4,7 @@ import csv
 import shutil
 import subprocess
 import sys
+import types
 import warnings
 from functools import partial
 from pathlib import Path
@@ -61,6 +62,22 @@ class Frame:
         raise AssertionError("that would turn mixed columns into objects")
 
 
+class Tank(Counter):
+    """Its state and a setter have the names of its arguments."""
+
+    def __init__(self, settings, size=1):
+        super().__init__()
+        self.settings = settings
+        self.resize(size)
+
+    def resize(self, size):
+        self.size = size
+
+    def reset(self, **options):
+        self.level = self.settings.level
+        return super().reset(**options)
+
+
 def series(middle):
     return np.where(np.arange(5000) == 2100, middle, 0)
 
@@ -76,6 +93,12 @@ def series(middle):
         lambda x: eval(f"lambda: Ledger({x})"),
         lambda x: type("Ledger", (Ledger,), {"length": x}),
         lambda x: gym.make("Pendulum-v1", g=x),
+        lambda x: partial(Tank, types.SimpleNamespace(level=x)),
+        lambda x: (lambda level: lambda: Tank(level))(x),
+        lambda x: Tank(types.SimpleNamespace(level=1), size=x),
+        lambda x: Tank(Frame(x)),
+        lambda x: (env := gym.make("CartPole-v1"), setattr(env.unwrapped, "length", x))[0],
+        lambda x: partial(Ledger, np.random.default_rng(x)),
         lambda x: gym.make("CartPole-v1", max_episode_steps=x),
         lambda x: gym.wrappers.TransformReward(Gauge(), lambda reward: x * reward),
         lambda x: gym.vector.SyncVectorEnv([partial(Gauge, x)]),
@@ -104,12 +127,33 @@ def test_content_follows_a_data_file_and_a_siblings_code_but_no_comment():
 
 
 def test_running_an_environment_leaves_its_content_alone():
-    envs = [partial(Ledger, series(1)), Ledger(series(1)), Fortran, gym.make("Pendulum-v1"), "CartPole-v1"]
+    envs = [
+        partial(Ledger, series(1)),
+        Ledger(series(1)),
+        Fortran,
+        Gauge(),
+        gym.make("Pendulum-v1"),
+        "CartPole-v1",
+    ]
     before = [*map(content, envs)]
     for env in envs:
         mt.evaluate(lambda obs: np.zeros(1, np.float32) if obs.size == 3 else 0, env, episodes=1)
     assert [*map(content, envs)] == before
     assert content(Gauge, span=np.int64(3)) == content(f"{TESTS}/simulators.py:Gauge", span=3)
+
+
+def test_a_patch_of_an_installed_environment_changes_its_content(monkeypatch):
+    before = content("CartPole-v1")
+    monkeypatch.setattr("gymnasium.envs.classic_control.cartpole.CartPoleEnv.step", lambda self, action: None)
+    assert content("CartPole-v1") != before
+
+
+def test_a_sweep_refuses_a_run_that_went_on_in_another_environment():
+    sweep = partial(mt.sweep, TINY, Counter, seeds=1, out="s")
+    with warnings.catch_warnings(action="ignore"):
+        mt.resume(sweep().runs[0].out, env=Counter, env_kwargs={"length": 7}, steps=200)
+    with pytest.raises(mt.UsageError, match="resumed on another environment"):
+        sweep()
 
 
 def test_a_sweep_never_returns_another_data_sets_runs():

@@ -68,6 +68,15 @@ def test_a_plain_function_sees_every_digit():
     assert mt.evaluate(lambda obs: int(obs[0] > 1.7e9), env, episodes=2).mean == 50
 
 
+def test_an_offset_is_found_in_a_value_that_changes_only_between_episodes():
+    class Dated(Gauge):
+        def pose(self):
+            self.needle = self.needle if self.time else self.np_random.normal()
+            return np.array([1.7e9 + 30 * self.needle])
+
+    assert_allclose(findings(Dated).origins[0], 1.7e9, atol=100)
+
+
 def test_only_a_changing_value_gets_an_offset():
     assert not findings(partial(Gauge, glitch=1e9 + 1, glitch_rate=1)).origins
     assert not findings(partial(Gauge, span=1e9)).origins
@@ -83,6 +92,11 @@ class Battery(Station):
         return action[0] * self.demand
 
 
+class Taxed(Station):
+    def mark(self, action):
+        return -0.01 + action[0] / self.capacity * self.demand - 0.06 * (action[0] != 0)
+
+
 @pytest.mark.parametrize(
     ("env", "unit"),
     [
@@ -91,6 +105,7 @@ class Battery(Station):
         (partial(Station, low=-1e9), None),
         (partial(Battery, low=-1e9), None),
         (partial(Station, 1e4), None),
+        (partial(Taxed, 1e6, low=-1e6), None),
         (partial(Knob, bound=1e9), 1),
         (partial(Knob, bound=99999, clips=True), 1),
         (partial(Knob, bound=np.inf), 1),
@@ -126,6 +141,7 @@ def blob(rng):
     ("env", "is_table"),
     [
         (Logbook, True),
+        (partial(Shown, lambda rng: rng.integers(9, size=(10, 12)) / np.where(np.arange(12), 9, 900)), True),
         (partial(Shown, lambda rng: np.tile(rng.random(20), (60, 1))), True),
         (partial(Shown, lambda rng: rng.random((4, 10, 12))), True),
         (partial(Shown, lambda rng: rng.integers(3, size=(10, 10)) / 2), False),
@@ -161,6 +177,16 @@ class Wild(Gauge):
         return np.random.default_rng().random()
 
 
+class SharedClock(Gauge):
+    def reset(self, **options):
+        SharedClock.now = 0
+        return super().reset(**options)
+
+    def step(self, action):
+        SharedClock.now += 1
+        return *super().step(action)[:3], SharedClock.now >= 50, {}
+
+
 class Licensed(Gauge):
     taken = False
 
@@ -176,7 +202,7 @@ class Licensed(Gauge):
 @pytest.mark.parametrize(
     ("env", "expected"),
     [(Gauge, "independent"), (OwnDice, "independent"), (Cursor, "independent"), (Fortran, "shared"),
-     (Licensed, "shared"), (Wild, "unknown")],
+     (Licensed, "shared"), (SharedClock, "shared"), (Wild, "unknown")],
 )  # fmt: skip
 def test_copies_are_tested_for_independence(env, expected):
     assert copies(env) == expected
@@ -406,7 +432,17 @@ class HalfPorted(Veteran, gym.Env):
         return super().reset()
 
 
-@pytest.mark.parametrize("env", [Veteran, Veteran(), HalfPorted, "Veteran-v0", "OldRegistry-v0"])
+class Forwarding(HalfPorted):
+    def reset(self, **ignored):
+        return Veteran.reset(self)
+
+
+WRAPPED = [lambda kind=kind: gym.wrappers.TimeLimit(kind(), 9) for kind in (HalfPorted, Forwarding)]
+
+
+@pytest.mark.parametrize(
+    "env", [Veteran, Veteran(), HalfPorted, Forwarding, *WRAPPED, "Veteran-v0", "OldRegistry-v0"]
+)
 def test_the_old_gym_api_is_taken_as_it_is(env, monkeypatch):
     monkeypatch.setitem(gym.registry, "Veteran-v0", gym.envs.registration.EnvSpec("Veteran-v0", Veteran))
     old = types.SimpleNamespace(entry_point=Veteran, kwargs={}, reward_threshold=None, max_episode_steps=9)

@@ -52,6 +52,7 @@ def press_ctrl_c(run):
     [
         ("CartPole-v1", press_ctrl_c, KeyboardInterrupt),
         ("CartPole-v1", lambda run: run.stepz, AttributeError),
+        ("CartPole-v1", lambda run: sys.exit(), SystemExit),
         (Fragile, None, mt.EnvError),
     ],
 )
@@ -194,6 +195,11 @@ def test_an_extension_stretches_its_schedule_and_goes_on_learning():
     with warnings.catch_warnings(action="error"):
         run = mt.resume("a", steps=320)
     assert run.config.schedule_steps == 320
+    assert mt.resume("a", steps=480, algorithm=first.config).config.schedule_steps == 480
+    Path("a/config.toml").write_text(
+        Path("a/config.toml").read_text().replace("\nsteps = 480", "\nsteps = 640")
+    )
+    assert mt.resume("a").config.schedule_steps == 640
     assert not np.array_equal(*(each.policy.weights[0].actor.head.weight for each in (first, run)))
 
 
@@ -207,9 +213,11 @@ def test_floats_and_the_schedule_can_change_and_nothing_else(capsys):
     assert main("resume a --steps 320 --lr 1e-4 --lr-decay 0.5 --schedule-steps 1k".split()) == 0
     config = mt.resume("a").config
     assert (config.lr, config.lr_decay, config.schedule_steps) == (1e-4, 0.5, 1000)
-    for changes in ({"hidden": (8,)}, {"algorithm": mt.A2C(num_envs=2)}):
+    for changes in ({"hidden": (8,)}, {"algorithm": config.replace(num_envs=2)}):
         with pytest.raises(mt.UsageError, match="Only floats and schedule_steps"):
             mt.resume("a", steps=640, **changes)
+    with pytest.raises(mt.UsageError, match="Give each change as a keyword"):
+        mt.resume("a", steps=640, algorithm=mt.A2C(lr=1e-3))
     with pytest.raises(mt.UsageError, match="need more steps too"):
         mt.resume("a", lr=1)
 

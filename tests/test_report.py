@@ -31,6 +31,7 @@ def log(returns=1.0, seed=0, config=None, episodes=100, **fields):
         algorithm=config.name,
         env="Plant",
         env_kwargs={},
+        env_content=None,
         settings=vars(config),
         seed=seed,
         status="finished",

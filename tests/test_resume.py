@@ -73,7 +73,7 @@ def test_a_moved_folder_resumes_on_its_schedule_with_its_best_policy():
     again = mt.resume("moved")
     np.testing.assert_equal(*((vars(run.episodes), run.metrics, run.steps) for run in (whole, again)))
     with pytest.warns(UserWarning, match="schedule ends at step 4,000, and it stays at 0%"):
-        assert mt.resume("moved", steps=4100).steps == 4128
+        assert mt.resume("moved", steps=4100, schedule_steps=4000).steps == 4128
     with pytest.raises(mt.UsageError, match="has made 4,128 already"):
         mt.resume("moved", steps=100)
 
@@ -317,7 +317,7 @@ def test_a_damaged_folder_is_refused_in_one_message_or_resumes_the_same(
     )
     with warnings.catch_warnings(record=True) as said, pytest.MonkeyPatch.context() as patch:
         warnings.simplefilter("always")
-        patch.setattr("matinee.runs.driver.plot_run", lambda *_: None)
+        patch.setattr("matinee.runs.folder.plot_run", lambda *_: None)
         try:
             run = mt.resume(folder, steps=200)
         except mt.UsageError:

@@ -165,7 +165,7 @@ def test_a_failed_run_is_status_1_and_points_at_the_line(capsys):
     assert (status, out) == (1, "")
     assert "ZeroDivisionError" in err
     assert 'bad.py", line 4' in err
-    assert not list(Path("a").iterdir()), "the folder must be free for another try"
+    assert not Path("a").exists(), "the name must be free for another try"
 
 
 @pytest.mark.slow

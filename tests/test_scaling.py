@@ -130,6 +130,12 @@ def test_a_fine_that_is_paid_for_ever_is_felt_in_full():
     assert tempered(after(rewards), -200) == -200
 
 
+def test_a_small_fine_is_not_lost_beside_a_huge_one():
+    draws = RNG().random(ROWS)
+    normalizers = after(np.select([draws < 0.07, draws < 0.077], [-1e7, -200], normal(1, 0.3)))
+    assert tempered(normalizers, -1e7) < tempered(normalizers, -200) == -200
+
+
 def test_a_bad_gamble_stays_bad_and_a_recurring_prize_stays_whole():
     draws = RNG().random(ROWS)
     normalizers = after(np.select([draws < 0.01, draws < 0.03], [-1e5, 1e3], normal(0, 0.1)))

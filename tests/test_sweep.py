@@ -1,8 +1,6 @@
 """Sweeps: in threads, in processes and as one vmap, and finished later."""
 
 import functools
-import json
-import math
 import os
 import signal
 import subprocess
@@ -11,13 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from killing import killed_in
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from probes import Counter, same_weights
-from scipy import stats
 
 import matinee as mt
-from matinee.cli.main import main
 from matinee.runs.logs import read_logs
 
 A2C = mt.A2C(hidden=(4,), num_envs=4, rollout_steps=8)
@@ -132,7 +127,7 @@ def test_a_run_that_kills_its_process_fails_alone():
                 os.kill(os.getpid(), signal.SIGKILL)
             return super().step(action)
 
-    # The first environment of the run with seed 1, and the one that the sweep samples beforehand.
+    # The first environment of the run with seed 1, and the one that the sweep looks at beforehand.
     seeds = np.random.SeedSequence(1, spawn_key=(2,)), np.random.SeedSequence(0)
     doomed = [seed.generate_state(1)[0] >> 1 for seed in seeds]
     Path("crash").touch()
@@ -156,91 +151,8 @@ def test_runs_of_a_changed_environment_are_not_passed_off_as_its_own(given):
     config, options = A2C.replace(num_envs=1), {"steps": 1, "out": "s", "parallel": 1}
     mt.sweep(config, given(30), seeds=1, **options)
     assert len(mt.sweep(config, given(30), seeds=2, **options).runs) == 2
-    with pytest.raises(mt.UsageError, match="now behaves otherwise"):
-        mt.sweep(config, given(40), seeds=1, **options)
-
-
-def test_a_change_late_in_an_episode_is_noticed_even_after_a_sample_that_was_cut_short(monkeypatch):
-    config, options = A2C.replace(num_envs=1), {"seeds": 1, "steps": 1, "out": "s"}
-    for seconds in (-1, math.inf):
-        monkeypatch.setattr("matinee.envs.random_play.SAMPLE_SECONDS", seconds)
-        mt.sweep(config, Counter(500), **options)
-    with pytest.raises(mt.UsageError, match="now behaves otherwise"):
-        mt.sweep(config, Counter(600), **options)
-
-
-@pytest.mark.slow
-def test_a_killed_sweep_finishes_with_the_same_results(capsys):
-    words = "sweep a2c CartPole-v1 --hidden 4 --grid lam=0.5,0.9 --seeds 3-5".split()
-    words += "--steps 20k --parallel 2 --json".split()
-    killed_in("*lam=0.9*/seed-3", *words, "--out", "s")
-    assert {log.status for log in read_logs(["s"])} == {"finished", "unfinished"}
-    assert main([*words, "--out", "s"]) == main([*words, "--out", "whole"]) == 0
-    resumed, whole = (json.loads(line)["runs"] for line in capsys.readouterr().out.splitlines())
-    assert len(resumed) == 6
-    for ours, theirs in zip(resumed, whole, strict=True):
-        assert same_weights(mt.load(ours), mt.load(theirs))
-        assert Path(ours, "episodes.csv").read_bytes() == Path(theirs, "episodes.csv").read_bytes()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "config",
-    [mt.PPO(hidden=(4,), rollout_steps=8), mt.D4PG(hidden=(4,), warmup_steps=32, batch_size=8)],
-    ids=["ppo", "d4pg"],
-)
-def test_stacked_runs_match_single_ones_to_rounding(config):
-    study = mt.sweep(config, "Pendulum-v1", grid={"gamma": [0.9, 0.99]}, seeds=2, steps=192, executor="vmap")
-    for run in study.runs:
-        single = mt.train(run.config, "Pendulum-v1", seed=run.seed)
-        for name, column in single.metrics.items():
-            assert_allclose(run.metrics[name], column, rtol=2e-3, atol=1e-5, err_msg=name)
-
-
-STACKED = """
-import jax, matinee as mt
-from matinee.studies import runners
-used, here = set(), runners._Lanes._here
-def noting(self, jobs, device):
-    used.add((device.id, len(jobs)))
-    return here(self, jobs, device=device)
-runners._Lanes._here = noting
-config = mt.preset("a2c", "CartPole-v1", hidden=(16,), steps=40_000)
-study = mt.sweep(config, "CartPole-v1", seeds=24, executor="vmap")
-print([[run.recent_return for run in study.runs], sorted(map(list, used))])
-"""
-
-
-@pytest.mark.slow
-def test_stacked_runs_spread_over_devices_and_end_like_single_ones():
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
-    stacked, used = json.loads(subprocess.check_output([sys.executable, "-c", STACKED], env=environment))
-    assert used == [[0, 8], [1, 8], [2, 8]]
-    config = mt.preset("a2c", "CartPole-v1", hidden=(16,), steps=40_000)
-    singles = [
-        run.recent_return
-        for run in mt.sweep(config, "CartPole-v1", seeds=range(100, 124), executor="local").runs
-    ]
-    assert np.median(stacked) > 40, "chance is 22"
-    assert stats.mannwhitneyu(stacked, singles).pvalue > 0.01
-
-
-def test_stacked_runs_resume_together(monkeypatch):
-    options = {"grid": {"lr": [0.01, 0.001]}, "seeds": 2, "steps": 3000, "executor": "vmap"}
-    whole = mt.sweep(A2C, "Pendulum-v1", **options)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with monkeypatch.context() as patch:
-        once = iter([True])
-        patch.setattr(
-            "matinee.runs.progress.Progress.watch",
-            lambda *_: next(once, False) and signal.raise_signal(signal.SIGINT),
-        )
-        with pytest.raises(KeyboardInterrupt):
-            mt.sweep(A2C, "Pendulum-v1", out="s", **options)
-    signal.signal(signal.SIGINT, previous)
-    assert {log.status for log in read_logs(["s"])} == {"unfinished"}
-    for run, resumed in zip(whole.runs, mt.sweep(A2C, "Pendulum-v1", out="s", **options).runs, strict=True):
-        assert same_weights(run.policy, resumed.policy)
+    mt.sweep(config, given(40), seeds=1, **options)
+    assert len(list(Path("s").glob("*/seed-0"))) == 2
 
 
 def test_namesakes_are_told_apart_or_refused():
@@ -253,8 +165,10 @@ def test_namesakes_are_told_apart_or_refused():
     options = {"seeds": 1, "steps": 1, "parallel": 1}
     study = mt.sweep(A2C, ["v1/v1.py:make", "v2/v2.py:make"], **options)
     assert [run.recent_return for run in study.runs] == [2, 4]
-    with pytest.raises(mt.UsageError, match="Rename one"):
-        mt.sweep(A2C, ["v1/plant.py:make", "v2/plant.py:make"], **options)
+    study = mt.sweep(A2C, ["v1/plant.py:make", "v2/plant.py:make"], **options)
+    assert [run.recent_return for run in study.runs] == [2, 4]
+    with pytest.raises(mt.UsageError, match="listed twice"):
+        mt.sweep(A2C, ["v1/plant.py:make", "v1/v1.py:make"], **options)
     for length in (2, 4):
         (run,) = mt.sweep(A2C, functools.partial(Counter, length=length), out="s", **options).runs
         assert run.recent_return == length

@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from matinee.config.base import Config
-from matinee.config.catalog import config_type
+from matinee.config.catalog import ALGORITHMS, config_type
 from matinee.config.options import Options
 from matinee.config.other_names import field_hint
 from matinee.config.settings import SEED, may_change, settings_of
@@ -14,9 +15,10 @@ from matinee.envs.naming import pinned
 from matinee.envs.presets import preset_for, preset_name, spec_of
 from matinee.envs.source import Backend, EnvLike, Source, open_env, read_kwargs
 from matinee.errors import UsageError
+from matinee.runs.checkpoint import Checkpoint
 from matinee.runs.description import Description
 from matinee.runs.driver import check_job, execute, open_job
-from matinee.runs.files import BEST, POLICY, SEARCH, SWEEP, PathLike, as_path
+from matinee.runs.files import BEST, CHECKPOINT, POLICY, SEARCH, SWEEP, PathLike, as_path
 from matinee.runs.folder import read_run, refuse_occupied
 from matinee.runs.interrupts import deferred_interrupts
 from matinee.runs.logs import Outcome
@@ -102,7 +104,11 @@ def resume(
     stored = Description.read(folder)
     config = stored.config(folder, algorithm, network)
     changes = {name: options.pop(name) for name in list(options) if name in settings_of(type(config))}
-    config = _changed(config, steps, _given_in(algorithm) | changes)
+    changes = _given_in(algorithm, config) | changes | ({} if steps is None else {"steps": steps})
+    # The budget in config.toml may have been raised by hand.
+    config = _changed(
+        config, changes, min(config.steps, Checkpoint.budget_in(folder / CHECKPOINT) or config.steps)
+    )
     env, env_kwargs = stored.env.again(env, read_kwargs(env_kwargs))
     kept = stored.options | {"device": "auto", "address": None}
     with contextlib.suppress(UsageError):  # a damaged outcome is made again
@@ -125,22 +131,33 @@ def resume(
         return _carry_out(dataclasses.replace(job, config=config.resolve(source.own_count)), source, verbose)
 
 
-def _given_in(algorithm: object) -> dict[str, Any]:
-    """The settings that a config object has other than its defaults."""
+def _given_in(algorithm: object, stored: Config) -> dict[str, Any]:
+    """The settings in which a config object differs from the run's. A default may or may not be meant."""
     if not isinstance(algorithm, Config):
         return {}
-    defaults = vars(type(algorithm)())
-    return {
-        name: value
-        for name, value in vars(algorithm).items()
-        if value != defaults[name] and name not in ("steps", "network")
-    }
+    defaults, changes = type(algorithm)(), {}
+    if algorithm == defaults and algorithm.name not in ALGORITHMS:  # it only names the user's class
+        return {}
+    for name, value in vars(algorithm).items():
+        is_default = value == getattr(defaults, name)
+        if name in ("steps", "network") or value == getattr(stored, name) or (is_default and value is None):
+            continue
+        if is_default:
+            raise UsageError(
+                f"The run's {name} is {getattr(stored, name)!r}, and the config given has its default, "
+                f"{value!r}. Give each change as a keyword, and algorithm= only as a class."
+            )
+        changes[name] = value
+    if algorithm.schedule_steps == algorithm.steps or (algorithm.schedule_steps or math.inf) < stored.steps:
+        changes.pop("schedule_steps", None)  # it is that of the config's own budget
+    is_longer = algorithm.steps > stored.steps and algorithm.steps != defaults.steps
+    return changes | ({"steps": algorithm.steps} if is_longer else {})
 
 
-def _changed(config: Config, steps: int | None, changes: Mapping[str, Any]) -> Config:
+def _changed(config: Config, changes: Mapping[str, Any], budget_so_far: int) -> Config:
     """A stored config with a new budget and settings. Only those that leave the state's form may change."""
-    changed = config.replace(steps=config.steps if steps is None else steps, **changes)
-    for name in changes:
+    changed = config.replace(**changes)
+    for name in changes.keys() - {"steps"}:
         was, now = getattr(config, name), getattr(changed, name)
         if was != now and not may_change(type(config), name):
             raise UsageError(
@@ -148,13 +165,12 @@ def _changed(config: Config, steps: int | None, changes: Mapping[str, Any]) -> C
                 "Only floats and schedule_steps can change in a run."
             )
     # A schedule that has run out would leave an extension learning at its last rate, which may be 0.
-    if (
-        changed.steps > max(config.steps, changed.schedule_steps or 0)
-        and changed.lr_decay
-        and "schedule_steps" not in changes
-    ):
-        return changed.replace(schedule_steps=changed.steps)
-    return changed
+    runs_out = changed.lr_decay and changed.steps > max(budget_so_far, changed.schedule_steps or 0)
+    return (
+        changed.replace(schedule_steps=changed.steps)
+        if runs_out and "schedule_steps" not in changes
+        else changed
+    )
 
 
 def load(path: PathLike, *, best: bool = False, network: Any = None) -> Policy:

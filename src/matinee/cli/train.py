@@ -29,13 +29,14 @@ def train(words: list[str]) -> None:
 
         label = f"{algorithm.lower()}-{Path(last_name(env)).name}"
         out = as_path("--out", given) if given is not None else new_folder(Path("runs"), label)
+        made = (out, out.parent) if given is None else () if out.exists() else (out,)
         try:
             with _saying_what_is_kept(out, env, getattr(request.arguments, "network", None)):
                 preset = api.Preset(algorithm, request.settings)
                 run = api.train(preset, env, seed=request.seed, out=out, verbose=True, **request.options)
         finally:
             with contextlib.suppress(OSError):  # each goes only if it is empty
-                for folder in () if given else (out, out.parent):
+                for folder in made:
                     folder.rmdir()
     _print(run, out, request.arguments.json)
 

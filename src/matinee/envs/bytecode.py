@@ -4,13 +4,12 @@ import dis
 import inspect
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 CHANGING_METHODS = {
     "add", "append", "appendleft", "clear", "discard", "extend", "fill", "insert", "pop", "popleft", "put",
-    "remove", "setdefault", "sort", "update", "write",
+    "remove", "sort", "update", "write",
 }  # fmt: skip
-LOADS = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"}
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -51,36 +50,56 @@ def imports_in(code: types.CodeType) -> list[str]:
     return [step.argval for step in steps if step.opname == "IMPORT_NAME" and step.argval]
 
 
-def names_changed(kind: type) -> set[str]:
-    """The same as `names_changed_by`, for all the methods of a class."""
-    methods = [
-        member for base in kind.__mro__ for member in vars(base).values() if inspect.isfunction(member)
-    ]
-    return {name for method in methods for name in names_changed_by(method.__code__)}
+class Change(NamedTuple):
+    """One place where code writes: `a.b.c = ...`, `a.b["key"] = ...`, `a.b.append(...)` or `global a`."""
+
+    scope: str  # of the first name: "global", "closure" or "local"
+    names: tuple[str, ...]
+    kind: Literal["assigns", "changes in place"]
+    key: Any = None  # of the item, if the code names it
 
 
-def names_changed_by(code: types.CodeType) -> set[str]:
-    """The globals and attributes that it assigns to, writes into or appends to.
-
-    What a constructor gives its own object does not count.
-    """
-    changed = set()
+def changes_in(code: types.CodeType) -> list[Change]:
+    changes = []
     for each in _nested(code):
-        loaded: dict[Any, str] = {}  # the last name in each chain such as `a.b.c`, by where that chain begins
-        own: set[Any] = set()  # where chains begin with a local name
+        chains: dict[Any, Change] = {}  # each `a.b.c` so far, by where it begins in the source
+        last: Any = None  # where the chain that the previous instruction added to begins
         for step in dis.get_instructions(each):
             place = step.positions and (step.positions.lineno, step.positions.col_offset)
-            if step.opname.startswith("LOAD_FAST") and code.co_name in ("__init__", "__post_init__"):
-                own.add(place)
-            if place in own:
-                continue
-            if step.opname in ("STORE_GLOBAL", "STORE_ATTR") or (
-                step.opname == "STORE_DEREF" and step.argval in code.co_freevars
-            ):
-                changed.add(step.argval)
-            is_changing_call = step.opname in LOADS and step.argval in CHANGING_METHODS
-            if (step.opname in ("STORE_SUBSCR", "STORE_SLICE") or is_changing_call) and place in loaded:
-                changed.add(loaded[place])
-            if step.opname in LOADS:
-                loaded[place] = step.argval
-    return changed
+            name, chain, before, last = step.argval, chains.get(place), last, None
+            scope = (
+                "global" if "GLOBAL" in step.opname else "closure" if name in code.co_freevars else "local"
+            )
+            if step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+                changes.append(Change(scope, (name,), "assigns"))
+            elif step.opname.startswith(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")):
+                if isinstance(name, tuple):  # two loads in one, of which the next instruction uses the second
+                    name, place = name[-1], None
+                chains[place], last = Change(scope, (name,), "changes in place"), place
+            elif step.opcode in dis.hasconst and before in chains:
+                chains[before] = chains[before]._replace(key=name)
+            elif step.opname == "STORE_ATTR":
+                owner = chain or chains.get(None) or Change("local", ("",), "assigns")
+                # In `a.b += 1`, the chain has already reached b.
+                names = owner.names[:-1] if owner.names[1:] and owner.names[-1] == name else owner.names
+                changes.append(Change(owner.scope, (*names, name), "assigns"))
+            elif chain := chain or chains.get(None):
+                if step.opname in ("STORE_SUBSCR", "STORE_SLICE"):
+                    changes.append(chain)
+                elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and name in CHANGING_METHODS:
+                    changes.append(chain._replace(key=None))
+                elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                    chains[place], last = chain._replace(names=(*chain.names, name), key=None), place
+    return changes
+
+
+def reachable(kind: type, names: set[str]) -> list[types.CodeType]:
+    """The code of the methods with these names, and of all those that they mention in turn."""
+    found: list[types.CodeType] = []
+    waiting = sorted(names)
+    for name in waiting:
+        for member in (vars(base).get(name) for base in kind.__mro__):
+            if inspect.isfunction(function := getattr(member, "fget", member)):
+                found.append(function.__code__)
+                waiting += sorted(names_in(function.__code__) - {*waiting, "__init__"})
+    return found

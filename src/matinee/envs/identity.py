@@ -4,6 +4,7 @@ The hash is the same in the next process, and however the environment is named. 
 code of installed packages, and whatever the code itself changes as it runs, which is state and not content.
 """
 
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -28,6 +29,19 @@ from matinee.envs.user_code import is_library
 DEEPEST = 60  # objects within objects
 LARGEST_FILE = 2**28  # bytes; a larger one is known by its size and time
 NO_PART = {"render_mode", "np_random", "_np_random"}  # of what an environment is
+INPUT_CALLS = ("read", "load", "genfromtxt", "fromfile")
+OUTPUT_CALLS = {
+    "write",
+    "write_text",
+    "writer",
+    "to_csv",
+    "save",
+    "savetxt",
+    "savez",
+    "dump",
+    "exists",
+    "touch",
+}
 PLAIN = (type(None), bool, int, float, complex, bytes)
 
 
@@ -47,8 +61,10 @@ def _hash(data: Any) -> str:
 class _Reader:
     """Turns a value into nested lists of text, in which equal content is equal."""
 
-    def __init__(self, state: set[str]) -> None:
-        self.state = set(state)  # the names of globals and attributes that code changes
+    def __init__(self, state: set[tuple[int, Any]]) -> None:
+        # What code changes: the id of a module's globals, a cell, a class or another object, and the name or
+        # key in it. With None for that, all of the object.
+        self.state = set(state)
         self._read: dict[int, tuple[Any, str]] = {}  # by id, with the value, to keep that id taken
         self._depth = 0
 
@@ -68,9 +84,10 @@ class _Reader:
         if isinstance(value, enum.Enum):
             return value.name, self.read(value.value)
         if isinstance(value, str | os.PathLike):
-            return self._text(os.fspath(value))
+            return str(value) if (id(value), "file") in self.state else self._text(os.fspath(value))
         if isinstance(value, Mapping):
-            return sorted((self.read(key), self.read(item)) for key, item in value.items())
+            items = ((key, item) for key, item in value.items() if (id(value), key) not in self.state)
+            return sorted((self.read(key), self.read(item)) for key, item in items)
         if isinstance(value, set | frozenset):
             return sorted(map(self.read, value))
         if isinstance(value, list | tuple):
@@ -100,8 +117,8 @@ class _Reader:
     def _object(self, value: Any) -> Any:
         if isinstance(value, EnvSpec):
             creator: Any = value.entry_point
-            if isinstance(creator, str) and not _is_installed(creator.partition(":")[0]):
-                creator = load_env_creator(creator)
+            with contextlib.suppress(Exception):  # an id that is only mentioned may not load
+                creator = load_env_creator(creator) if isinstance(creator, str) else creator
             parts = creator, value.kwargs, value.max_episode_steps, value.additional_wrappers
             return value.id, [*map(self.read, parts)]
         if isinstance(value, OldGymEnv):
@@ -109,7 +126,7 @@ class _Reader:
         if isinstance(value, gym.Space):
             return type(value).__name__, self.read({k: v for k, v in vars(value).items() if k not in NO_PART})
         if isinstance(value, gym.Env | gym.vector.VectorEnv) or is_old(value):
-            return self.read(type(value)), self._arguments(value)
+            return self._made(value, {"reset", "step", "render", "close", "seed"}, set())
         if hasattr(value, "to_numpy") and hasattr(value, "index"):  # a data frame or a series
             columns = value.items() if hasattr(value, "columns") else [(value.name, value)]
             return self.read(np.asarray(value.index)), [
@@ -119,6 +136,9 @@ class _Reader:
             return self._array(value)
         if callable(value) and hasattr(value, "__wrapped__"):  # as by jax.jit or functools.cache
             return self.read(value.__wrapped__)
+        if isinstance(value, np.random.Generator):  # by its seed, if it was given one
+            seed = getattr(value.bit_generator.seed_seq, "entropy", None)
+            return seed if isinstance(seed, int) and seed < 2**64 else "generator"
         if type(value).__module__.startswith(("random", "numpy.random", "logging", "threading")):
             return type(value).__name__
         try:
@@ -131,7 +151,7 @@ class _Reader:
         if isinstance(reduced, str):
             return reduced
         arguments, state, items, pairs = (*reduced[1:], None, None, None)[:4]
-        state = self._named(state) if isinstance(state, dict) else self.read(state)
+        state = self._named(value, state) if isinstance(state, dict) else self.read(state)
         return self.read(arguments), state, self.read([*(items or ())]), self.read([*(pairs or ())])
 
     def _array(self, value: Any) -> Any:
@@ -143,68 +163,113 @@ class _Reader:
             return array.shape, self.read(array.tolist())
         return array.shape, str(array.dtype), _hash(array.tobytes())
 
-    def _named(self, values: Mapping[str, Any]) -> Any:
-        """Globals or attributes, less those that are state. Code counts even if it shares such a name."""
+    def _named(self, owner: object, values: Mapping[str, Any]) -> Any:
+        """An owner's globals or attributes, less those that are state."""
         return [
             (name, self.read(values[name]))
             for name in sorted(values)
-            if name not in NO_PART and (name.rpartition(".")[2] not in self.state or callable(values[name]))
+            if name not in NO_PART and not {(id(owner), name), (id(values[name]), None)} & self.state
         ]
 
-    def _arguments(self, env: Any) -> Any:
-        """What a ready-made environment was made from, as far as its attributes still tell."""
-        held, names, is_complete = getattr(env, "__dict__", {}), set[str](), True
-        for parameter in inspect.signature(type(env)).parameters.keys() - NO_PART:
-            found = {parameter, f"_{parameter}"} & held.keys()
-            names, is_complete = names | found, is_complete and bool(found)
-        if not is_complete:  # so take all the data that its methods leave alone
-            names |= {name for name, value in held.items() if _is_data(value)} - NO_PART
-        names |= {"env", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"} & held.keys()
-        spec = held.get("spec")
-        arguments = [
-            (name, self.read(held[name])) for name in sorted(names - bytecode.names_changed(type(env)))
-        ]
-        return arguments, self.read((getattr(spec, "id", None), getattr(spec, "kwargs", None)))
+    def _made(self, thing: Any, called: set[str], changed: set[str]) -> Any:
+        """A ready-made environment, or a part of one: its class, and the attributes that play leaves alone.
+
+        `called` has the names of the methods that playing calls, and `changed` those of attributes it writes.
+        """
+        methods = bytecode.reachable(type(thing), called)
+        called = called.union(*map(bytecode.names_in, methods))
+        changed = changed | {each.names[-1] for code in methods for each in bytecode.changes_in(code)}
+        parts = []
+        for name, value in sorted(getattr(thing, "__dict__", {}).items()):
+            if name in changed or name in NO_PART or name in ("metadata", "_cached_spec"):
+                continue
+            if _is_data(value) or callable(value) or name in ("env", "envs", "spec"):
+                parts.append((name, self.read(value)))
+            elif not _is_installed(type(value).__module__) and id(value) not in self._read:
+                self._read[id(value)] = value, "a part"
+                parts.append((name, self._made(value, called, changed)))
+        return self.read(type(thing)), parts
 
     def _code(self, code: Any) -> Any:
-        name = code.__name__ if isinstance(code, types.ModuleType) else code.__module__
         if isinstance(code, types.ModuleType):
-            return name.rpartition(".")[2]
-        if _is_installed(name):
-            cells = inspect.getclosurevars(code).nonlocals if inspect.isfunction(code) else {}
-            return name, code.__qualname__, self._named(cells)
+            return code.__name__.rpartition(".")[2]
         if isinstance(code, type):
-            own = {key: item for key, item in vars(code).items() if _is_written(key, item)}
-            if dataclasses.is_dataclass(code):  # whose generated methods mention addresses and modules
-                own = {
-                    key: item
-                    for key, item in own.items()
-                    if not key.startswith("__") or key == "__post_init__"
-                }
-            return code.__name__, self.read(code.__bases__), self._named(own)
+            return self._class(code)
+        if _is_installed(code.__module__):
+            return (
+                code.__module__,
+                code.__qualname__,
+                self._named(code, inspect.getclosurevars(code).nonlocals),
+            )
         return self._function(code)
 
+    def _class(self, kind: type) -> Any:
+        members = {name: item for name, item in vars(kind).items() if _is_written(name, item)}
+        if _is_installed(kind.__module__):  # of its members, only those that a user may have patched
+            patched = {
+                name: item
+                for name, item in members.items()
+                if isinstance(item, int | float)
+                or (inspect.isfunction(item) and not _is_installed(item.__module__))
+            }
+            return (
+                kind.__module__,
+                kind.__qualname__,
+                self._named(kind, patched) if issubclass(kind, gym.Env) else (),
+            )
+        for code in bytecode.reachable(kind, set(members)):
+            for scope, names, change, _ in bytecode.changes_in(code):
+                through_class = names[0] in ("cls", "type") or "__class__" in names
+                if through_class or (scope == "local" and change == "changes in place" and len(names) == 2):
+                    self.state |= {(id(base), names[-1]) for base in kind.__mro__}
+        if dataclasses.is_dataclass(kind):  # whose generated methods mention addresses and modules
+            members = {
+                name: item for name, item in members.items() if name[:2] != "__" or name == "__post_init__"
+            }
+            members |= {f"{field.name} factory": field.default_factory for field in dataclasses.fields(kind)}
+        return kind.__name__, self.read(kind.__bases__), self._named(kind, members)
+
     def _function(self, function: Any) -> Any:
-        code = function.__code__
-        self.state |= bytecode.names_changed_by(code)
-        mentioned, reached = bytecode.names_in(code), {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if cell != types.CellType():  # an empty one has no contents yet
-                reached[name] = cell.cell_contents
-        reached |= {name: function.__globals__[name] for name in mentioned & function.__globals__.keys()}
-        # Of a module of the user's, it takes whatever it may be asked for.
-        modules = [each for each in reached.values() if isinstance(each, types.ModuleType)]
-        for module in modules:
-            if not _is_installed(module.__name__):
-                members = {name: vars(module)[name] for name in mentioned & vars(module).keys()}
-                modules += [
-                    x for x in members.values() if isinstance(x, types.ModuleType) and x not in modules
-                ]
-                reached |= {f"{module.__name__.rpartition('.')[2]}.{name}": x for name, x in members.items()}
+        code, mentioned = function.__code__, bytecode.names_in(function.__code__)
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        closure = {name: cell for name, cell in cells if cell != types.CellType()}  # which is an empty one
+        self._note_state(function, closure)
+        if mentioned & OUTPUT_CALLS and not any(name.startswith(INPUT_CALLS) for name in mentioned):
+            # Any files that it names are its own output, so only their names count.
+            texts = [*bytecode.constants_in(code), *map(function.__globals__.get, mentioned)]
+            self.state |= {(id(text), "file") for text in texts if isinstance(text, str | os.PathLike)}
+        reached = [self._named(cell, {name: cell.cell_contents}) for name, cell in closure.items()]
+        # Of its own module and any other of the user's that it mentions, it takes what it may ask for.
+        namespaces = [function.__globals__]
+        modules = [cell.cell_contents for cell in closure.values()]
+        for namespace in namespaces:
+            members = {name: namespace[name] for name in sorted(mentioned & namespace.keys())}
+            reached.append(self._named(namespace, members))
+            for module in [*modules, *members.values()]:
+                is_own = isinstance(module, types.ModuleType) and not _is_installed(module.__name__)
+                if is_own and not any(vars(module) is known for known in namespaces):
+                    namespaces.append(vars(module))
         imported = [_source_of(name) for name in bytecode.imports_in(code)]
         constants = [self.read(constant) for constant in bytecode.constants_in(code)]
         defaults = self.read((function.__defaults__, function.__kwdefaults__))
-        return bytecode.steps_in(code), constants, defaults, imported, self._named(reached)
+        return bytecode.steps_in(code), constants, defaults, imported, reached
+
+    def _note_state(self, function: Any, closure: Mapping[str, Any]) -> None:
+        """Note what a function changes, of the things that it reaches through its globals and closure."""
+        for scope, names, change, key in bytecode.changes_in(function.__code__):
+            if scope == "closure" and names[0] in closure:
+                owner, value = closure[names[0]], closure[names[0]].cell_contents
+            elif scope == "global":
+                owner, value = function.__globals__, function.__globals__.get(names[0])
+            else:
+                continue
+            for name in names[1:]:
+                owner = vars(value) if isinstance(value, types.ModuleType) else value
+                value = inspect.getattr_static(value, name, None)
+            if change == "assigns":
+                self.state.add((id(owner), names[-1]))
+            elif value is not None and not isinstance(value, types.ModuleType):
+                self.state.add((id(value), key if isinstance(value, dict) and isinstance(key, str) else None))
 
 
 def _is_written(name: str, value: Any) -> bool:

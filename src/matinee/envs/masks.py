@@ -23,10 +23,13 @@ def mask_getter(env: Any) -> Callable[[], Any] | None:
     layers = [env]
     while isinstance(layers[-1], gym.Wrapper | gym.vector.VectorWrapper):
         layers.append(layers[-1].env)
+    names = ["action_masks", "action_mask"]
     for layer in layers:
-        for name in reversed(NAMES):
+        for name in names:
             if hasattr(layer, name) and not _needs_arguments(getattr(layer, name)):
                 return lambda: _value(getattr(layer, name))
+        if isinstance(layer, gym.ActionWrapper):  # an `action_mask` below this is about other actions
+            names = names[:1]
     return None
 
 

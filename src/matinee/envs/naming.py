@@ -27,7 +27,7 @@ from gymnasium.envs.registration import (
 
 from matinee.envs.batch import with_traceback
 from matinee.envs.generators import seed_globals
-from matinee.envs.old_gym import takes, up_to_date
+from matinee.envs.old_gym import up_to_date
 from matinee.envs.packages import register_family
 from matinee.errors import MatineeError, UsageError, suggestion
 
@@ -94,7 +94,7 @@ def _registered_with_old_gym(env_id: str) -> EnvSpec | None:
 
 def spec_factory(spec: EnvSpec, /, **kwargs: Any) -> Any:
     creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-    is_current = inspect.isclass(creator) and issubclass(creator, gym.Env) and takes(creator.reset, "seed")
+    is_current = inspect.isclass(creator) and issubclass(creator, gym.Env)
     if creator is not None and not is_current and not str(spec.entry_point).startswith("gymnasium."):
         # Gymnasium's wrappers go outside, and need its interface.
         spec = dataclasses.replace(spec, entry_point=lambda **given: up_to_date(creator(**given)))
@@ -156,7 +156,7 @@ class FileTorso:
 
 def make(name: str, factory: Callable[..., Any], /, **kwargs: Any) -> Any:
     try:
-        return up_to_date(factory(**kwargs))
+        return up_to_date(factory(**kwargs), is_ours=True)
     except MatineeError:
         raise
     except Exception as error:

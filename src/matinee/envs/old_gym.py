@@ -11,7 +11,8 @@ from matinee.errors import UsageError
 def is_old(env: Any) -> bool:
     """Whether something is an environment that cannot be reset and stepped as Gymnasium's are."""
     if isinstance(env, gym.Env):
-        return not takes(env.reset, "seed")
+        names_seed = "seed" in inspect.signature(env.reset).parameters
+        return not names_seed and (not _takes(env.reset, "seed") or callable(getattr(env, "seed", None)))
     if isinstance(env, type) or any(base.__name__ == "CompiledEnv" for base in type(env).__mro__):
         return False  # by name, as importing that class would load JAX into every worker
     is_many = hasattr(env, "num_envs") or hasattr(env, "possible_agents")
@@ -19,7 +20,7 @@ def is_old(env: Any) -> bool:
     return not is_many and all(name in dir(env) or hasattr(env, name) for name in needed)
 
 
-def takes(method: Any, name: str) -> bool:
+def _takes(method: Any, name: str) -> bool:
     parameters = inspect.signature(method).parameters
     return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
@@ -85,24 +86,40 @@ class OldGymEnv(gym.Env[Any, Any]):
             return two_values(self.old.reset(), self.observation_space)
         if self._seeds_in_reset:
             return two_values(self.old.reset(seed=seed), self.observation_space)
+        if isinstance(self.old, gym.Env):
+            self.old.np_random, _ = gym.utils.seeding.np_random(seed)
         if callable(getattr(self.old, "seed", None)):
             self.old.seed(seed)
-        elif isinstance(self.old, gym.Env):
-            self.old.np_random, _ = gym.utils.seeding.np_random(seed)
         return self.reset()
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
         return five_values(self.old.step(action))
 
     def render(self) -> Any:
-        return self.old.render(mode="rgb_array") if takes(self.old.render, "mode") else self.old.render()
+        return self.old.render(mode="rgb_array") if _takes(self.old.render, "mode") else self.old.render()
 
     def close(self) -> None:
         if hasattr(self.old, "close"):
             self.old.close()
 
 
-def up_to_date(env: Any) -> Any:
+class _HalfPorted(gym.Wrapper[Any, Any, Any, Any]):
+    """Takes the old results too, which Gymnasium's wrappers around it would not."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        return two_values(self.env.reset(seed=seed, options=options), self.observation_space)
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
+        return five_values(self.env.step(action))
+
+
+def up_to_date(env: Any, is_ours: bool = False) -> Any:
+    """An environment with Gymnasium's interface. An adapter goes inside any of Gymnasium's own wrappers."""
+    if isinstance(env, gym.Wrapper) and type(env).__module__.startswith("gymnasium."):
+        inner = up_to_date(env.env, is_ours)
+        may_be_half_ported = not type(inner).__module__.startswith(("gymnasium.", "matinee."))
+        env.env = _HalfPorted(inner) if is_ours and may_be_half_ported else inner
+        return env
     return OldGymEnv(env) if is_old(env) else env
 
 

@@ -113,6 +113,17 @@ class RewardWatch(NamedTuple):
         allowed = ALLOWANCE * (1 + penalties / ALLOWANCE_DOUBLES) * others
         factor = jnp.where(cost > allowed, allowed / cost, 1)
 
-        tempering = Tempering(threshold, jnp.minimum(cap * threshold, NO_LIMIT), factor)
+        # A smaller fine, apart from a larger one, would vanish under its factor. It gets its own allowance.
+        running = extremes[1].cumsum()
+        ahead = jnp.append(running[GAP:], jnp.full(GAP, penalties))
+        smaller = jnp.argmax((running >= FEW) & (running == ahead))
+        floor = jnp.minimum(1.5 * sizes[smaller], allowed * steps / jnp.maximum(running[smaller], 1))
+        floor = jnp.where((running[smaller] >= FEW) & (penalties - running[smaller] >= FEW), floor, 1)
+
+        tempering = Tempering(
+            jnp.minimum(jnp.maximum(floor, 1) * threshold, NO_LIMIT),
+            jnp.minimum(cap * threshold, NO_LIMIT),
+            factor,
+        )
         earlier, recent = jnp.where(period_ends, counts, self.earlier), jnp.where(period_ends, 0, self.recent)
         return RewardWatch(earlier, recent, peak_rate), tempering, fell

@@ -1,5 +1,6 @@
 """The checkpoint file: all of a run at one moment, its logs included."""
 
+import contextlib
 import dataclasses
 import warnings
 from pathlib import Path
@@ -82,6 +83,13 @@ class Checkpoint:
             return 0
         with reading(path, "checkpoint"):
             return int(read_header(path, "checkpoint")[1]["steps"])
+
+    @staticmethod
+    def budget_in(path: Path) -> int | None:
+        """The same for its run's budget, if it can be read."""
+        with contextlib.suppress(UsageError), reading(path, "checkpoint"):
+            return int(read_header(path, "checkpoint")[1]["run"]["settings"]["steps"])
+        return None
 
     @staticmethod
     def spaces_in(path: Path) -> Spaces | None:

@@ -77,6 +77,7 @@ def execute_together(
     plan, usual_device = check_job(first, source, lane)
     plans = [plan, *(plan.with_config(job.config) for job in jobs[1:])]
     source.identify(first.env, first.content)
+    source.copies_found = first.copies or source.copies_found
     if first.eval_env is not None:
         eval_name, eval_content = name_of(first.eval_env), env_content(first.eval_env, {})
         source.record = dataclasses.replace(source.record, eval_name=eval_name, eval_content=eval_content)

@@ -91,7 +91,7 @@ def read_run(job: Job) -> Run | None:
 def _read_files(job: Job, path: Path, outcome: Outcome) -> Run | None:
     description = Description.read(path)
     network = job.config.network if callable(job.config.network) else None
-    tables = {name: read_csv(path / f"{name}.csv", name, has_ended=True) for name in TABLES}
+    tables = {name: read_csv(path / f"{name}.csv", name, has_ended=False) for name in TABLES}
     check_episodes(path / "episodes.csv", tables["episodes"], outcome)
     if not tables["metrics"]:
         return None
@@ -232,5 +232,3 @@ class RunFolder:
         for name in (OUTCOME, CONFIG, LOCK):
             with contextlib.suppress(OSError):
                 (self.path / name).unlink()
-        with contextlib.suppress(OSError):
-            self.path.rmdir()  # if it holds nothing else

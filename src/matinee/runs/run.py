@@ -10,6 +10,7 @@ import numpy as np
 from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
+from matinee.envs.look.copies import Copies
 from matinee.envs.source import Backend, EnvLike
 from matinee.runs.description import Description
 from matinee.runs.files import PathLike, as_path
@@ -107,4 +108,5 @@ class Job:
     eval_env: EnvLike | None = None
     callback: Callable[[Run], object] | None = None
     content: str | None = None  # the environment's, if it is known already
+    copies: Copies | None = None  # the same for whether its copies are independent
     keeps_state: bool = False  # whether its run holds on to the whole state, so that `save` can write it

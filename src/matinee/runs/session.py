@@ -147,9 +147,12 @@ class Session:
         if self.status == "unfinished" and self.steps >= job.config.steps:
             self.status = "finished"
         if job.callback:
-            with self._callers_generators.lent():
-                if _is_true(job.callback(self.run)) and self.status == "unfinished":
-                    self.status = "stopped"
+            try:
+                with self._callers_generators.lent():
+                    if _is_true(job.callback(self.run)) and self.status == "unfinished":
+                        self.status = "stopped"
+            except BaseException as error:  # even an exit: the chunk is whole, and can be saved
+                self.failure = error
 
     def _log(self, rows: dict[str, Columns]) -> None:
         for name, columns in rows.items():

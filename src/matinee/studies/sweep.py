@@ -113,6 +113,7 @@ def sweep(
                     plots=False,
                     content=content,
                 )
+                job = dataclasses.replace(job, copies=source.copies if config.num_envs != 1 else None)
                 plan = check_job(job, source)[0]
                 for seed in seed_list:
                     job = dataclasses.replace(job, seed=seed, out=path / f"seed-{seed}" if path else None)
@@ -135,6 +136,8 @@ def _as_it_stands(task: Task) -> Task:
         )
     except UsageError:  # it fails alone, when its turn comes
         return task
+    if stored.env.content not in (None, task.env.content):
+        raise UsageError(f"{job.out} was resumed on another environment. Move it out of the sweep's folder.")
     if config == job.config:
         return task
     warnings.warn(

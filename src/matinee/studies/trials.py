@@ -55,7 +55,7 @@ def score(run: Run, evaluated: bool, until: float = math.inf) -> float:
 
 
 def _is_stale(run: Run, until: float) -> bool:
-    """Whether an episode under way at that step had outlasted the last ones. No log has its return."""
+    """Whether most episodes under way at that step had outlasted the last ones. No log has their returns."""
     episodes, num_envs = run.episodes, run.config.rollout_shape[1]
     ended = episodes.step <= until
     if not ended.any():
@@ -63,7 +63,7 @@ def _is_stale(run: Run, until: float) -> bool:
     began = np.zeros(max(num_envs, episodes.env_index.max() + 1))
     np.maximum.at(began, episodes.env_index[ended], episodes.step[ended])
     recent = ended & (episodes.step > episodes.step[ended][-1] - FINAL_SHARE * run.config.steps)
-    return bool((until - began.min()) / len(began) > 1.5 * episodes.length[recent].max())
+    return bool((until - np.median(began)) / len(began) > 1.5 * episodes.length[recent].max())
 
 
 @dataclasses.dataclass(frozen=True)

@@ -81,6 +81,7 @@ def tune(
         job = Job(
             start, env, env_kwargs, backend, seed, chosen, path, resumes=True, plots=False, content=content
         )
+        job = dataclasses.replace(job, copies=source.copies if start.num_envs != 1 else None)
         trainer = TrialRunner(job, source, runner)
         if path and checks:
             described = Description.of(start, source.record, seed, chosen)

@@ -6,6 +6,7 @@ with actions of growing size, and compared with doing nothing.
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -70,26 +71,30 @@ class _Trial:
         if self._idle is None:
             return False
         idle = before = self._idle.rewards
-        rewards_moved = False
-        for size in _powers_of_ten(10, 1.01 * bound / TOO_WIDE):
+        rewards_moved, loss_before = False, math.inf
+        for size in _powers_of_ten(1, 1.01 * bound / TOO_WIDE):
             if (played := self._play(size)) is None:
                 return True
             gains = played.rewards - idle
             loss = -gains.mean()
-            if loss > RUINOUS * np.abs(idle).mean() > 0 and gains.max() < loss / RUINOUS:
+            # A fee for acting at all may be large too, but it does not grow.
+            if loss > RUINOUS * max(np.abs(idle).mean(), gains.max(), loss_before) and idle.any():
                 return True
             if gains.any() and np.array_equal(played.rewards, before):  # the simulator may clip its actions
                 full = self._play(bound)
                 return full is None or np.array_equal(full.rewards, before)
-            before, rewards_moved = played.rewards, rewards_moved or gains.any()
-        # Where rewards tell nothing, only ±1e9 and beyond are taken for no bound.
-        actions = self._envs.spaces.actions
-        return not rewards_moved and bound >= 0.99e9 and bool(actions.symmetric[self._entries].all())
+            before, loss_before, rewards_moved = played.rewards, loss, rewards_moved or gains.any()
+        # Where rewards tell nothing, only ±1e9 and beyond are taken for no bound, if an action of 1 shows.
+        is_usual_way = bound >= 0.99e9 and self._envs.spaces.actions.symmetric[self._entries].all()
+        return bool(not rewards_moved and is_usual_way and self._shows(self._play(1)))
+
+    def _shows(self, played: Played | None) -> bool:
+        return played is None or self._idle is None or any(map(_differ, played, self._idle, [UNNOTICED] * 2))
 
     def unit(self, largest: float) -> float:
         """1, unless actions of that size go unnoticed. Then the first size that clearly moves the rewards."""
         idle, small = self._idle, self._play(1)
-        if idle is None or small is None or any(map(_differ, small, idle, [UNNOTICED] * 2)):
+        if idle is None or small is None or self._shows(small):
             return 1.0
         for size in _powers_of_ten(10, largest) if not np.array_equal(small.rewards, idle.rewards) else ():
             if (played := self._play(size)) is None:

@@ -16,7 +16,7 @@ from matinee.errors import EnvError, UsageError
 from matinee.processes import Worker, WorkerDied
 from matinee.spaces import Spaces
 
-STEPS = 16
+FEWEST_STEPS, MOST_STEPS = 16, 256  # between these, it plays to the end of an episode
 
 # "unknown" is a simulator that never repeats itself, so that no test can tell.
 Copies = Literal["independent", "shared", "unknown"]
@@ -78,13 +78,16 @@ def _play(env: Any, spaces: Spaces, start: list[Any], neighbour: Any = None) -> 
     others = (
         random_steps(EnvList([neighbour], spaces), 1) if neighbour is not None else itertools.repeat(None)
     )
-    shown = []
-    for step in itertools.islice(random_steps(EnvList([env], spaces), 0), STEPS):
+    shown, has_ended = [], False
+    for count, step in zip(range(1, MOST_STEPS + 1), random_steps(EnvList([env], spaces), 0), strict=False):
         shown += [
             np.asarray(array).tobytes() for array in (*step.obs, step.reward, step.terminated, step.truncated)
         ]
         with generators.kept(generators.shared_by(simulator_in(env))):  # sharing these does no harm
             next(others)
+        has_ended |= bool(step.terminated[0] or step.truncated[0])
+        if has_ended and count >= FEWEST_STEPS:
+            break
     return shown
 
 

@@ -16,7 +16,8 @@ from matinee.spaces import Findings, Parts, Spaces
 from matinee.spaces.observations import Image
 from matinee.spaces.parts import Part
 
-STEPS = 32
+STEPS, RESETS = 32, 8
+FAINT = 8.0  # times smaller than the range of a whole image
 LARGE = 4096.0  # times their spread, from where values keep under four of a float32's seven digits
 FEW_VALUES = 16  # a board or a drawing has no more
 LARGEST_TABLE = 2**14  # entries
@@ -43,6 +44,7 @@ def look_at_observations(envs: Batch) -> tuple[Findings, bool]:
         with contextlib.suppress(EnvError):
             steps = random_steps(envs, 0, spaces=spaces.with_findings(Findings(mask=mask)))
             seen.extend(step.obs for step in itertools.islice(steps, STEPS))
+            seen.extend(envs.reset(np.random.SeedSequence(seed))[0] for seed in range(1, RESETS))
     dtypes, origins, values = {}, {}, [np.concatenate(column) for column in zip(*seen, strict=True)]
     tables = tuple(
         image.position for image in _possible_tables(spaces) if _is_table(values[image.position], image)
@@ -101,15 +103,17 @@ def _possible_tables(spaces: Spaces) -> list[Image]:
 
 
 def _is_table(rows: np.ndarray, image: Image) -> bool:
-    """A picture has few distinct values, or neighbours that resemble each other both down and across."""
+    """A picture's lines share one scale. It has few distinct values, or neighbours that are alike."""
     axis = 1 + image.height_axis
     pixels = np.moveaxis(rows, (axis, axis + 1), (1, 2)).reshape(len(rows), *image.shape)
     is_table = []
     for channel in np.moveaxis(pixels, -1, 0):
-        distinct = np.median([len(np.unique(frame)) for frame in channel[len(channel) // 2 :]])
+        distinct = np.median([len(np.unique(frame)) for frame in channel[STEPS // 2 : STEPS + 1]] or [0])
         spread = np.abs(channel - channel.mean(axis=(1, 2), keepdims=True)).mean()
         roughness = max(np.abs(np.diff(channel, axis=along)).mean() for along in (1, 2))
-        is_table.append(distinct > FEW_VALUES and roughness > spread)
+        ranges = np.append(np.ptp(channel, axis=(0, 1)), np.ptp(channel, axis=(0, 2)))
+        has_faint_line = ((ranges > 0) & (FAINT * ranges < np.ptp(channel))).any()
+        is_table.append(has_faint_line or (distinct > FEW_VALUES and roughness > spread))
     return sum(is_table) > len(is_table) / 2
 
 
