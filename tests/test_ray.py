@@ -277,8 +277,8 @@ class TestOnThisMachine:
 
     def test_streams_stay_apart_through_a_lost_actor_a_stuck_one_and_a_resume(self, tmp_path, capfd):
         def surprise(steps):
-            """In the middle of its second episode, one actor hangs for a while, and the other dies."""
-            for fate in ("hung", "dead") if steps == 130 else ():
+            """In its fourth episode, past the first look, one actor hangs a while and the other dies."""
+            for fate in ("hung", "dead") if steps == 310 else ():
                 with contextlib.suppress(FileExistsError):
                     (tmp_path / fate).touch(exist_ok=False)
                     if fate == "dead":
@@ -289,7 +289,7 @@ class TestOnThisMachine:
 
         def watch(run):
             counts = np.bincount(run.episodes.env_index, minlength=4)
-            if counts.max() >= 4:  # which only the replacement can reach
+            if counts.max() >= 5:  # which only the replacement can reach
                 (tmp_path / "released").touch()
             return counts.min() >= 6
 
@@ -464,9 +464,11 @@ class TestOnACluster:
         class Scripted(plant.Plant):
             pass
 
-        envs = [f"{project}/plant.py:Plant", plant.Plant, Scripted, "Plant-v0", lambda: gym.make("Plant-v0")]
-        runs = mt.sweep(A2C, envs, seeds=1, address=address).runs
-        assert_same(runs, mt.sweep(A2C, envs, seeds=1, parallel=1).runs)
+        by_name = [f"{project}/plant.py:Plant", "Plant-v0"]
+        by_value = [plant.Plant, Scripted, lambda: gym.make("Plant-v0")]
+        for envs in (by_name, by_value):  # a sweep refuses one environment under two names
+            runs = mt.sweep(A2C, envs, seeds=1, address=address).runs
+            assert_same(runs, mt.sweep(A2C, envs, seeds=1, parallel=1).runs)
 
     def test_tuning_gives_the_local_trials(self, address, project):
         asked = {"trials": 4, "round_size": 2, "seeds": 2, "only": ["lr"]}

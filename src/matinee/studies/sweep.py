@@ -93,8 +93,11 @@ def sweep(
         with open_env(each, env_kwargs, backend, chosen.workers, chosen.log_info) as source:
             source.looks_from_afar = parallel != 1
             content = source.identify(each)
-            if any(task.env.content == content for task in tasks):
-                raise UsageError(f"{source.record.name} is listed twice, and would count one run as two.")
+            if earlier := [task.env.name for task in tasks if task.env.content == content]:
+                raise UsageError(
+                    f"One environment is listed twice, as {earlier[0]} and {source.record.name}, "
+                    "and would count one run as two."
+                )
             if folder:
                 folder.adopts(source)
             for config in _configs(algorithms, axes, steps, each, source):

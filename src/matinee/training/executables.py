@@ -22,7 +22,7 @@ from matinee import devices, garbage
 class _Compiled:
     jitted: Any  # its own, so that JAX forgets the code when this is dropped
     by_device: dict[Any, Callable[..., Any]] = dataclasses.field(default_factory=dict)
-    original: Any = None  # one that can be copied
+    serialized: tuple[bytes, Any, Any] | None = None  # for other devices, where it can be copied
     compiling: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
 
@@ -53,15 +53,15 @@ def executable(
     with known.compiling:
         if device in known.by_device:
             return known.by_device[device]
-        # Code that calls back into Python, as `jax.debug.print` does, cannot be copied.
         ours = devices.is_ours(device)
-        if ours and known.original is not None and "callback" not in known.original.as_text():
-            code, inputs, outputs = serialize(known.original)
-            known.by_device[device] = deserialize_and_load(code, inputs, outputs, device.client, [device])
-        else:
-            with garbage.paused():
-                known.by_device[device] = known.jitted.lower(*arguments).compile()
-            # Nor can code from JAX's cache on disk. With that cache on, it serves the other devices.
-            if ours and not jax.config.values["jax_compilation_cache_dir"]:
-                known.original = known.by_device[device]
+        if ours and known.serialized:
+            known.by_device[device] = deserialize_and_load(*known.serialized, device.client, [device])
+            return known.by_device[device]
+        with garbage.paused():
+            compiled = known.by_device[device] = known.jitted.lower(*arguments).compile()
+        # Code that calls back into Python, as `jax.debug.print` does, cannot be copied. Nor can code from
+        # JAX's cache on disk, which then serves the other devices. Nor can a sort, once it has run.
+        on_disk = jax.config.values["jax_compilation_cache_dir"]
+        if ours and not on_disk and "callback" not in compiled.as_text():
+            known.serialized = serialize(compiled)
         return known.by_device[device]
