@@ -9,7 +9,7 @@ demo: .venv/.installed
 
 test: .venv/.installed-test
 	$(PYTEST) -m "not slow and not ray and not learning and not optimized" --compile-quickly
-	$(PYTEST) -m "not slow and not ray and optimized"
+	$(PYTEST) -m "not slow and not ray and not learning and optimized"
 
 test-slow: .venv/.installed-test
 	$(PYTEST) -m "slow and not optimized" --compile-quickly

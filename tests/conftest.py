@@ -31,7 +31,12 @@ def pytest_configure(config):
     )
     # XLA reads its flags once in each process, so this holds for a whole session, and for all its children.
     if config.getoption("--compile-quickly") and "PYTEST_XDIST_WORKER" not in os.environ:
-        flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
+        flags = [
+            os.environ.get("XLA_FLAGS", ""),
+            "--xla_backend_optimization_level=0",
+            "--xla_llvm_disable_expensive_passes=true",
+            "--xla_cpu_parallel_codegen_split_count=1",  # the other test processes fill the cores
+        ]
         if jax.__version_info__ < (0, 11):  # later ones have only the emitters that are slow to compile
             flags.append("--xla_cpu_use_fusion_emitters=false")
         os.environ["XLA_FLAGS"] = " ".join(flags).strip()

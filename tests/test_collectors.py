@@ -132,6 +132,7 @@ def test_rewards_of_shape_one_are_numbers():
 
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_where_chunks_fall_changes_nothing(backend, monkeypatch):
     config = mt.A2C(lr_decay=1, steps=5000)

@@ -164,6 +164,7 @@ def test_ou_noise_starts_afresh_with_each_episode(collector):
 @pytest.mark.parametrize(
     "config", [mt.DDPG(**TINY), mt.D4PG(**TINY, actor_delay=2)], ids=["uniform", "prioritised"]
 )
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_a_million_row_buffer_is_never_copied(config):
     config = config.replace(steps=10**6).resolve(None)

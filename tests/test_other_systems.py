@@ -96,7 +96,11 @@ class Queue(mt.CompiledEnv):
 
 @pytest.mark.parametrize(
     "setting",
-    [jax.disable_jit, lambda: jax.numpy_rank_promotion("raise"), lambda: jax.default_prng_impl("rbg")],
+    [
+        pytest.param(jax.disable_jit, marks=pytest.mark.slow),
+        lambda: jax.numpy_rank_promotion("raise"),
+        lambda: jax.default_prng_impl("rbg"),
+    ],
     ids=["disable_jit", "rank_promotion", "rbg"],
 )
 def test_a_users_jax_settings_do_not_matter(setting):

@@ -31,10 +31,15 @@ DISCRETE = ("a2c", "ppo", "trpo", "tnpg")
 
 
 def cases(collectors):
-    """A quick subset always runs, and the rest are slow."""
-    quick = {("a2c", True), ("ppo", False), ("ddpg", False)}
+    """One of each family is among the slow tests, and the rest are left to `make test-learning`."""
+    few = {("a2c", True, "compiled"), ("ppo", False, "host"), ("ddpg", False, "compiled")}
     return [
-        pytest.param(name, discrete, collector, marks=() if (name, discrete) in quick else pytest.mark.slow)
+        pytest.param(
+            name,
+            discrete,
+            collector,
+            marks=pytest.mark.slow if (name, discrete, collector) in few else pytest.mark.learning,
+        )
         for name in CONFIGS
         for discrete in ([True, False] if name in DISCRETE else [False])
         for collector in collectors
@@ -62,6 +67,7 @@ def test_the_standard_probes_and_time_limits(name, discrete, collector):
     assert learned(7, gamma=0.98).value([0]) < 8
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("name", ["a2c", "ddpg"])
 def test_without_the_bootstrap_a_time_limit_is_death(name):
     one_step = {"lam": 0} if name == "a2c" else {"n_step": 1}
@@ -71,9 +77,8 @@ def test_without_the_bootstrap_a_time_limit_is_death(name):
     assert_allclose(value, 7.02, rtol=0.05 if name == "a2c" else 0.1)
 
 
-@pytest.mark.parametrize(
-    "name", ["a2c", *(pytest.param(n, marks=pytest.mark.slow) for n in ("ddpg", "d4pg", "sac"))]
-)
+@pytest.mark.learning
+@pytest.mark.parametrize("name", ["a2c", "ddpg", "d4pg", "sac"])
 def test_a_large_steady_income_hides_neither_values_nor_actions(name):
     class Paid(PythonProbe):
         def step(self, action):
@@ -152,12 +157,13 @@ class Identity(gym.Env):
 
 
 @pytest.mark.parametrize(
-    "name", ["a2c", *(pytest.param(name, marks=pytest.mark.slow) for name in DISCRETE[1:])]
+    "name", ["a2c", *(pytest.param(name, marks=pytest.mark.learning) for name in DISCRETE[1:])]
 )
 def test_the_discrete_identity_task(name):
     assert mt.train(CONFIGS[name], Identity).policy([-1, 0, 1, 2]).tolist() == [-1, 0, 1, 2]
 
 
+@pytest.mark.learning
 def test_a_shared_trunk_learns_both_heads():
     policy = mt.train(CONFIGS["a2c"].replace(shared=True), probe("compiled", 5, True)).policy
     assert policy.weights[0].critic.torso is None
@@ -165,7 +171,7 @@ def test_a_shared_trunk_learns_both_heads():
     assert_allclose(policy.value([[-1], [1]]), 1, atol=0.1)
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize("name", ["ddpg", "d4pg", "td3", "sac"])
 def test_the_options_of_off_policy_algorithms_learn(name):
     options = {

@@ -50,7 +50,6 @@ def assert_same_run(first, second):
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_all_eight_resume_in_a_new_process_as_if_they_had_never_stopped():
     for name in ALGORITHMS:
         mt.train(name, "Pendulum-v1", steps=4200, out=f"{name}-whole")
@@ -79,7 +78,6 @@ def test_a_moved_folder_resumes_on_its_schedule_with_its_best_policy():
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_a_buffer_and_its_priorities_grow_with_the_budget(monkeypatch):
     monkeypatch.setattr(off_policy, "FEW_ROWS", 1)
     config = mt.D4PG(**OFF_POLICY)

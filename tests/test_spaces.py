@@ -349,14 +349,14 @@ def test_a_gru_is_trained_on_exactly_the_memories_that_it_acted_on():
         policy(obs)
 
 
-@pytest.mark.slow
-@pytest.mark.optimized
+@pytest.mark.learning
 def test_ppo_needs_its_gru_to_remember_a_cue():
     plain, gru = (mt.train(mt.PPO(network=name), Cue, steps=60_000).policy for name in ("mlp", "gru"))
     assert mt.evaluate(plain, Cue).mean < 0.3
     assert mt.evaluate(gru, Cue).mean > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_a_rollout_of_pixels_becomes_floats_only_once():
     config = mt.PPO(num_envs=8, rollout_steps=256, batch_size=32).resolve(None)
@@ -367,8 +367,7 @@ def test_a_rollout_of_pixels_becomes_floats_only_once():
     assert program.memory_analysis().temp_size_in_bytes < 1.5 * 4 * rollout.obs[0].size
 
 
-@pytest.mark.slow
-@pytest.mark.optimized
+@pytest.mark.learning
 def test_ppo_learns_from_pixels():
     assert mt.evaluate(mt.train(mt.PPO(), Catch, steps=20_000).policy, Catch).mean > 0.9
 

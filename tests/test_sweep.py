@@ -21,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_each_run_of_a_sweep_is_the_single_run(backend):
     config = mt.A2C(hidden=(48, 48), num_envs=32, rollout_steps=32)  # sums long enough for XLA to split

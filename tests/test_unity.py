@@ -209,8 +209,7 @@ def test_a_crash_keeps_the_checkpoint_and_the_run_resumes(builds, tmp_path):
     assert run.episodes.step[0] < 24
 
 
-@pytest.mark.slow
-@pytest.mark.optimized
+@pytest.mark.learning
 def test_a_policy_from_the_simulator_keeps_its_score(builds, ddpg_reacher, capsys):
     at_home = mt.evaluate(ddpg_reacher.policy, "matinee/Reacher-v0", episodes=40, backend="compiled")
     name = f"unity:{builds('', 'Reacher.x86_64')}"
