@@ -148,6 +148,7 @@ def test_a_patch_of_an_installed_environment_changes_its_content(monkeypatch):
     assert content("CartPole-v1") != before
 
 
+@pytest.mark.slow
 def test_a_sweep_refuses_a_run_that_went_on_in_another_environment():
     sweep = partial(mt.sweep, TINY, Counter, seeds=1, out="s")
     with warnings.catch_warnings(action="ignore"):
@@ -156,6 +157,7 @@ def test_a_sweep_refuses_a_run_that_went_on_in_another_environment():
         sweep()
 
 
+@pytest.mark.slow
 def test_a_sweep_never_returns_another_data_sets_runs():
     def swept(middle):
         return mt.sweep(TINY, Ledger, env_kwargs={"series": series(middle)}, seeds=1, out="s").runs[0]
@@ -200,6 +202,7 @@ def test_a_run_that_was_extended_is_no_failure_of_its_sweep():
     ]
 
 
+@pytest.mark.slow
 def test_a_sweep_of_format_1_is_found_and_extended():
     shutil.copytree(FORMAT_1 / "sweep", "s")
     config = mt.PPO(hidden=(), num_envs=2, rollout_steps=25, steps=100, epochs=1)

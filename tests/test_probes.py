@@ -134,8 +134,10 @@ class PythonAim(gym.Env):
         return self.seen, closeness(action, self.seen, 1), True, False, {}
 
 
-@pytest.mark.parametrize(("name", "discrete", "collector"), [c for c in cases(COLLECTORS) if not c.values[1]])
-def test_off_centre_bounds_and_rewards_of_any_scale(name, discrete, collector):
+@pytest.mark.learning
+@pytest.mark.parametrize("collector", COLLECTORS)
+@pytest.mark.parametrize("name", CONFIGS)
+def test_off_centre_bounds_and_rewards_of_any_scale(name, collector):
     for env in [PythonAim] if collector == "host" else [Aim(np.array(scale)) for scale in (1e-6, 1.0, 1e6)]:
         actions = mt.train(CONFIGS[name], env).policy([[0.25], [0.75]])
         assert_allclose((actions - [[0.35, -7.75], [0.65, -5.25]]) / [1, 8], 0, atol=0.06)
@@ -156,9 +158,8 @@ class Identity(gym.Env):
         return self.seen, float(action == self.seen), True, False, {}
 
 
-@pytest.mark.parametrize(
-    "name", ["a2c", *(pytest.param(name, marks=pytest.mark.learning) for name in DISCRETE[1:])]
-)
+@pytest.mark.learning
+@pytest.mark.parametrize("name", DISCRETE)
 def test_the_discrete_identity_task(name):
     assert mt.train(CONFIGS[name], Identity).policy([-1, 0, 1, 2]).tolist() == [-1, 0, 1, 2]
 
