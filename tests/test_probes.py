@@ -30,7 +30,7 @@ CONFIGS = {
 DISCRETE = ("a2c", "ppo", "trpo", "tnpg")
 
 
-def cases(collectors):
+def cases():
     """One of each family is among the slow tests, and the rest are left to `make test-learning`."""
     few = {("a2c", True, "compiled"), ("ppo", False, "host"), ("ddpg", False, "compiled")}
     return [
@@ -42,11 +42,11 @@ def cases(collectors):
         )
         for name in CONFIGS
         for discrete in ([True, False] if name in DISCRETE else [False])
-        for collector in collectors
+        for collector in COLLECTORS
     ]
 
 
-@pytest.mark.parametrize(("name", "discrete", "collector"), cases(COLLECTORS))
+@pytest.mark.parametrize(("name", "discrete", "collector"), cases())
 def test_the_standard_probes_and_time_limits(name, discrete, collector):
     def learned(kind, gamma=0.9):
         return mt.train(CONFIGS[name].replace(gamma=gamma), probe(collector, kind, discrete)).policy

@@ -60,8 +60,8 @@ def executable(
         with garbage.paused():
             compiled = known.by_device[device] = known.jitted.lower(*arguments).compile()
         # Code that calls back into Python, as `jax.debug.print` does, cannot be copied. Nor can code from
-        # JAX's cache on disk, which then serves the other devices. Nor can a sort, once it has run.
+        # JAX's cache on disk, which then serves the other devices.
         on_disk = jax.config.values["jax_compilation_cache_dir"]
         if ours and not on_disk and "callback" not in compiled.as_text():
-            known.serialized = serialize(compiled)
+            known.serialized = serialize(compiled)  # now, as XLA cannot do it once a sort has run
         return known.by_device[device]
