@@ -11,7 +11,7 @@ from startup import command
 from tables import SEEDS, spread, table, verdict
 
 import matinee as mt
-from matinee.runs.folder import RunFolder
+from matinee.storage.folder import RunFolder
 
 A = mt.A2C(**WORKLOADS["A"].settings)
 

@@ -11,7 +11,7 @@ import time
 import numpy as np
 
 import matinee as mt
-from matinee.config.catalog import LAMBDA_STUDY
+from matinee.experiments.reproductions.settings import LAMBDA_STUDY
 
 REACHER = "matinee/Reacher-v0"
 ARMS = (20, 256, 4096, 65_536)

@@ -12,7 +12,7 @@ from memory import peak_megabytes
 JOB = json.loads(sys.argv[1])
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-gymnasium.register("Catch-v0", "tasks:Catch", kwargs={"scale": 10})
+gymnasium.register("Catch-v0", "toy_tasks:Catch", kwargs={"scale": 10})
 
 
 def time_rate(first_steps, train, inspect, least_seconds=2):

@@ -7,9 +7,9 @@ import gymnasium as gym
 import jax
 import numpy as np
 
-from matinee import devices
 from matinee.envs import compiled
-from matinee.envs.reacher.task import Reacher
+from matinee.runtime import devices
+from matinee.tasks.reacher.task import Reacher
 
 STEPS = 1000
 

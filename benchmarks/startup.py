@@ -11,7 +11,7 @@ from peers import HERE, output
 from tables import SEEDS, spread, table, verdict
 
 import matinee as mt
-from matinee.algorithms.replay import row_bytes
+from matinee.replay.buffer import row_bytes
 from matinee.spaces import Spaces
 
 MEGABYTES = 500  # the limit, besides the replay buffer

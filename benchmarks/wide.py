@@ -12,11 +12,11 @@ from clock import least_seconds
 from tables import table
 
 import matinee as mt
-from matinee import devices
 from matinee.config.catalog import ALGORITHMS
 from matinee.config.off_policy import OffPolicy
 from matinee.config.on_policy import NaturalGradient
-from matinee.runs.checkpoint import Checkpoint
+from matinee.runtime import devices
+from matinee.storage.checkpoint import Checkpoint
 
 ENV = "Pendulum-v1"
 COLUMNS = list(itertools.product(("compiled", "gymnasium"), (1, 16, 1024)))

@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 from matinee.cli.main import main
-from matinee.runs.progress import Progress
+from matinee.training.progress import Progress
 
 
 def killed_in(pattern, *words):

@@ -32,7 +32,7 @@ class Arms:
         self.count, self.seeds = count, np.random.default_rng(seed)
 
     def reset(self, parameters):
-        from matinee.envs.reacher.gym_envs import ReacherVectorEnv  # only this scene needs JAX
+        from matinee.tasks.reacher.gym_envs import ReacherVectorEnv  # only this scene needs JAX
 
         self.arms = ReacherVectorEnv(self.count, **parameters)
         return self.arms.reset(seed=int(self.seeds.integers(2**31)))[0]

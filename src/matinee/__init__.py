@@ -5,47 +5,51 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from matinee import garbage
 from matinee.config.base import Config
 from matinee.config.off_policy import D4PG, DDPG, SAC, TD3
 from matinee.config.on_policy import A2C, PPO, TNPG, TRPO
 from matinee.errors import EnvError, MatineeError, RunError, UsageError
+from matinee.runtime import garbage
 from matinee.version import __version__
 
 if TYPE_CHECKING:
     from matinee.algorithms.learner import Learner
-    from matinee.api import load, resume, train
-    from matinee.deploy import export, watch
+    from matinee.api import resume, train
+    from matinee.checkup import check
     from matinee.envs.compiled import CompiledEnv
     from matinee.envs.presets import preset
+    from matinee.experiments.report import Report, report
+    from matinee.experiments.sweep import Study, sweep
+    from matinee.experiments.tune.search import tune
+    from matinee.experiments.tune.tuning import Tuning
     from matinee.ops.losses import actor_critic_loss
     from matinee.ops.returns import bootstrap_truncated, compute_gae, normalize_advantages, td_errors
-    from matinee.runs.run import Run
-    from matinee.studies.check import check
-    from matinee.studies.report import Report, report
-    from matinee.studies.sweep import Study, sweep
-    from matinee.studies.tune import tune
-    from matinee.studies.tuning import Tuning
-    from matinee.training.evaluation import Evaluation, evaluate
-    from matinee.training.policy import Policy
+    from matinee.policy.evaluation import Evaluation, evaluate
+    from matinee.policy.export import export
+    from matinee.policy.loading import load
+    from matinee.policy.policy import Policy
+    from matinee.policy.watch import watch
+    from matinee.training.run import Run
 
 # These need JAX, which takes a while to import, so each is imported at its first use.
 _LAZY = {
     "algorithms.learner": ["Learner"],
-    "api": ["load", "resume", "train"],
-    "deploy": ["export", "watch"],
+    "api": ["resume", "train"],
+    "policy.export": ["export"],
+    "policy.loading": ["load"],
+    "policy.watch": ["watch"],
     "envs.compiled": ["CompiledEnv"],
     "envs.presets": ["preset"],
     "ops.losses": ["actor_critic_loss"],
     "ops.returns": ["bootstrap_truncated", "compute_gae", "normalize_advantages", "td_errors"],
-    "runs.run": ["Run"],
-    "studies.check": ["check"],
-    "studies.report": ["Report", "report"],
-    "studies.sweep": ["Study", "sweep"],
-    "studies.tune": ["tune"],
-    "studies.tuning": ["Tuning"],
-    "training.evaluation": ["Evaluation", "evaluate"],
-    "training.policy": ["Policy"],
+    "training.run": ["Run"],
+    "checkup": ["check"],
+    "experiments.report": ["Report", "report"],
+    "experiments.sweep": ["Study", "sweep"],
+    "experiments.tune.search": ["tune"],
+    "experiments.tune.tuning": ["Tuning"],
+    "policy.evaluation": ["Evaluation", "evaluate"],
+    "policy.policy": ["Policy"],
 }
 
 __all__ = [
@@ -58,8 +62,8 @@ __all__ = [
 
 gymnasium.register(
     "matinee/Reacher-v0",
-    entry_point="matinee.envs.reacher.gym_envs:ReacherEnv",
-    vector_entry_point="matinee.envs.reacher.gym_envs:ReacherVectorEnv",
+    entry_point="matinee.tasks.reacher.gym_envs:ReacherEnv",
+    vector_entry_point="matinee.tasks.reacher.gym_envs:ReacherVectorEnv",
     max_episode_steps=1001,
     reward_threshold=30.0,
 )

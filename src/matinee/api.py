@@ -15,18 +15,16 @@ from matinee.envs.naming import pinned
 from matinee.envs.presets import preset_for, preset_name, spec_of
 from matinee.envs.source import Backend, EnvLike, Source, open_env, read_kwargs
 from matinee.errors import UsageError
-from matinee.runs.checkpoint import Checkpoint
-from matinee.runs.description import Description
-from matinee.runs.driver import check_job, execute, open_job
-from matinee.runs.files import BEST, CHECKPOINT, POLICY, SEARCH, SWEEP, PathLike, as_path
-from matinee.runs.folder import read_run, refuse_occupied
-from matinee.runs.interrupts import deferred_interrupts
-from matinee.runs.logs import Outcome
-from matinee.runs.policy_file import load_policy
-from matinee.runs.progress import progress, say
-from matinee.runs.run import Job, Run
+from matinee.runtime.signals import deferred_interrupts
+from matinee.storage.checkpoint import Checkpoint
+from matinee.storage.description import Description
+from matinee.storage.files import CHECKPOINT, SEARCH, SWEEP, PathLike, as_path
+from matinee.storage.folder import read_run, refuse_occupied
+from matinee.storage.logs import Outcome
+from matinee.training.driver import check_job, execute, open_job
 from matinee.training.introduction import introduction
-from matinee.training.policy import Policy
+from matinee.training.progress import progress, say
+from matinee.training.run import Job, Run
 
 Callback = Callable[[Run], object]
 
@@ -171,24 +169,6 @@ def _changed(config: Config, changes: Mapping[str, Any], budget_so_far: int) -> 
         if runs_out and "schedule_steps" not in changes
         else changed
     )
-
-
-def load(path: PathLike, *, best: bool = False, network: Any = None) -> Policy:
-    """The policy in a run folder or a policy file.
-
-    `best` takes the folder's best by `eval_every`. `network` names your own torso or class of
-    networks again, if it had one, or both as `(Class, torso)`.
-    """
-    file = as_path("path", path)
-    if file.is_dir():
-        file /= BEST if best else POLICY
-    elif best and file.name != BEST:
-        raise UsageError(f"best needs a run folder, and {file} is none.")
-    if not file.is_file():
-        raise UsageError(
-            f"There is no policy at {file}." + best * " A run keeps its best only with eval_every."
-        )
-    return load_policy(file, network)
 
 
 def kind_of(algorithm: object) -> type[Config]:

@@ -8,7 +8,7 @@ from jax import Array
 
 from matinee.config.base import Config
 from matinee.networks.agent import Networks
-from matinee.networks.choices import draw_noise
+from matinee.networks.heads import draw_noise
 from matinee.networks.layers import Rng
 from matinee.networks.normalizers import Normalizers
 from matinee.spaces import Parts, Spaces

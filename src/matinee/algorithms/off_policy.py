@@ -13,12 +13,12 @@ from jax import Array
 
 from matinee.algorithms.learner import LOGGED, Context, Learner, Metrics, Rollout
 from matinee.algorithms.optimizer import adam_init, adam_step
-from matinee.algorithms.priorities import Priorities
-from matinee.algorithms.replay import Replay, row_bytes
 from matinee.config.off_policy import OffPolicy
 from matinee.errors import UsageError
 from matinee.networks.actor_q import ActorQ
 from matinee.networks.layers import Architecture
+from matinee.replay.buffer import Replay, row_bytes
+from matinee.replay.priorities import Priorities
 from matinee.spaces import Spaces
 from matinee.spaces.actions import NO_BOUND
 

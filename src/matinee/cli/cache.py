@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from matinee import garbage
+from matinee.runtime import garbage
 
 MAX_BYTES = 2**29
 DAMAGED = re.compile(r"Error reading persistent compilation cache entry for '([\w.-]+)'")

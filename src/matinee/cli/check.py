@@ -16,7 +16,7 @@ def check(words: list[str]) -> None:
     arguments = parser.read(words)
 
     use_compilation_cache()
-    from matinee.studies.check import check as look_over
+    from matinee.checkup import check as look_over
 
     with own_stdout(arguments.json):
         checkup = look_over(arguments.env, env_kwargs=arguments.env_kwargs, backend=arguments.backend)

@@ -9,9 +9,9 @@ def export(words: list[str]) -> None:
     parser.add_argument("file", metavar="FILE.onnx", help="Where to write it.")
     arguments = parser.read(words)
     policy = saved_policy(arguments)
-    from matinee import deploy
+    import matinee
 
-    path = deploy.export(policy, arguments.file)
-    from matinee.runs.export.model import signature
+    path = matinee.export(policy, arguments.file)
+    from matinee.policy.export.model import signature
 
     print(f"Wrote {path}", signature(path), sep="\n")

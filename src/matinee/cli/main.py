@@ -19,7 +19,7 @@ from matinee.cli.train import resume, train
 from matinee.cli.tune import tune
 from matinee.cli.watch import watch
 from matinee.errors import MatineeError, NotNamed, UsageError
-from matinee.signals import ENDING_SIGNALS
+from matinee.runtime.signals import ENDING_SIGNALS
 from matinee.version import __version__
 
 COMMANDS = {

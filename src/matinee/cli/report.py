@@ -26,7 +26,7 @@ def report(words: list[str]) -> None:
 
     import rich
 
-    from matinee.studies.report import report as make_report
+    from matinee.experiments.report import report as make_report
 
     result = make_report(arguments.folders, threshold=arguments.threshold)
     if not arguments.json:  # before saving, so that a folder which cannot be written does not hide the answer

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from matinee.cli.cache import use_compilation_cache
 from matinee.cli.flags import WIDTHS, Parser, checked, dispatch, given_settings, read_grid
-from matinee.config.catalog import ALGORITHMS, LAMBDA_STUDY, REACHER_ATTEMPTS, UNAIDED
+from matinee.config.catalog import ALGORITHMS
 from matinee.config.on_policy import A2C
 from matinee.config.settings import COUNT, settings_of
+from matinee.experiments.reproductions.settings import LAMBDA_STUDY, REACHER_ATTEMPTS, UNAIDED
 
 
 def reproduce(words: list[str]) -> None:
@@ -42,7 +43,7 @@ def lambda_(words: list[str]) -> None:
         grid = {"lam": [config.lam]}
 
     use_compilation_cache()
-    from matinee.studies import lambda_study
+    from matinee.experiments.reproductions import lambda_study
 
     path = _plot_path(arguments.out, "a2c_lambda.png")
     study = lambda_study.run_study(config, grid, arguments.seeds, verbose=True)
@@ -93,7 +94,7 @@ def reacher(words: list[str]) -> None:
         parser.error("there is nothing to run")
 
     use_compilation_cache()
-    from matinee.studies import reacher_study
+    from matinee.experiments.reproductions import reacher_study
 
     changes = given_settings(arguments, A2C) | (UNAIDED if arguments.unaided else {})
     configs = reacher_study.choose(numbers, algorithms, arguments.episodes, **changes)
@@ -106,7 +107,7 @@ def reacher(words: list[str]) -> None:
         )
     results = reacher_study.run_study(configs, arguments.seeds, verbose=True)
     reacher_study.plot(results, path)
-    outcomes = [reacher_study.Outcome.of(label, run) for label, runs in results.items() for run in runs]
+    outcomes = [reacher_study.Summary.of(label, run) for label, runs in results.items() for run in runs]
     if arguments.json:
         print(json.dumps({"plot": str(path), "runs": [vars(outcome) for outcome in outcomes]}))
     else:
@@ -115,7 +116,7 @@ def reacher(words: list[str]) -> None:
 
 def _plot_path(out: str, name: str) -> Path:
     """Make the folder before training, so that a bad one costs no time."""
-    from matinee.runs.files import as_path, make_folder
+    from matinee.storage.files import as_path, make_folder
 
     make_folder(folder := as_path("--out", out))
     return folder / name

@@ -89,7 +89,7 @@ class Request:
     def resumable(self, command: str) -> Iterator[Path]:
         """Run a study, and give its folder. The same command finds the same one, and so can be run again."""
         with self.running():
-            from matinee.runs.files import as_path, slug
+            from matinee.storage.files import as_path, slug
 
             label = "-".join([command, *map(str.lower, self.algorithms), *map(last_name, self.envs)])
             given = self.arguments.out

@@ -43,15 +43,15 @@ def playing_parser(command: str, description: str | None, episodes: int, max_ste
 
 def saved_policy(arguments: argparse.Namespace) -> Any:
     use_compilation_cache()
-    from matinee import api
+    import matinee
 
-    return api.load(arguments.run, best=arguments.best, network=torso(arguments.network))
+    return matinee.load(arguments.run, best=arguments.best, network=torso(arguments.network))
 
 
 def playing_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The environment and the flags of `playing_parser`, as keywords for `evaluate` or `watch`."""
-    from matinee.runs.description import Description
-    from matinee.runs.files import CONFIG, as_path
+    from matinee.storage.description import Description
+    from matinee.storage.files import CONFIG, as_path
 
     options = {name: getattr(arguments, name) for name in ("episodes", "seed", "max_steps", "backend")}
     path, given = as_path("DIR", arguments.run), arguments.env_kwargs or {}
@@ -94,7 +94,7 @@ def evaluate(words: list[str]) -> None:
     parser.add_json()
     arguments = parser.read(words)
     policy, options = saved_policy(arguments), playing_options(arguments)
-    from matinee.training import evaluation
+    from matinee.policy import evaluation
 
     options |= {"workers": arguments.workers, "log_info": arguments.log_info}
     with own_stdout(arguments.json):

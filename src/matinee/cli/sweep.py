@@ -50,7 +50,7 @@ def sweep(words: list[str]) -> None:
     fixed = {name: [value] for name, value in request.settings.items() if name not in grid}
     options = {name: getattr(arguments, name) for name in ("seeds", "executor", "parallel")} | request.options
     with request.resumable("sweep") as out:
-        from matinee.studies.sweep import sweep as run_sweep
+        from matinee.experiments.sweep import sweep as run_sweep
 
         study = run_sweep(
             request.algorithms, request.envs, grid=grid | fixed, out=out, verbose=True, **options
@@ -62,7 +62,7 @@ def sweep(words: list[str]) -> None:
             )
         )
     else:
-        from matinee.studies.report import report
+        from matinee.experiments.report import report
 
         print(f"{report(study)}\n\n{study}, saved in {out}")
         print(f"For plots and a page, run: {command_line(['matinee', 'report', str(out)])}", file=sys.stderr)

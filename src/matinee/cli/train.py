@@ -25,7 +25,7 @@ def train(words: list[str]) -> None:
     (algorithm,), (env,), given = request.algorithms, request.envs, request.arguments.out
     with request.running():
         from matinee import api
-        from matinee.runs.files import as_path, new_folder
+        from matinee.storage.files import as_path, new_folder
 
         label = f"{algorithm.lower()}-{Path(last_name(env)).name}"
         out = as_path("--out", given) if given is not None else new_folder(Path("runs"), label)
@@ -87,7 +87,7 @@ def resume(words: list[str]) -> None:
 
 @contextlib.contextmanager
 def _saying_what_is_kept(out: Path, env: str | None, network: str | None) -> Iterator[None]:
-    from matinee.runs.files import POLICY
+    from matinee.storage.files import POLICY
 
     try:
         yield

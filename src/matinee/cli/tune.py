@@ -11,7 +11,7 @@ from matinee.cli.sweep import add_runner_options
 from matinee.config.settings import COUNT
 
 if TYPE_CHECKING:
-    from matinee.studies.tuning import Tuning
+    from matinee.experiments.tune.tuning import Tuning
 
 PASSED_ON = ("trials", "seeds", "round_size", "prune", "only", "keep", "executor", "parallel")
 
@@ -61,8 +61,8 @@ def tune(words: list[str]) -> None:
     given |= {"search": search, "seed": request.seed} | request.options
     with request.resumable("tune") as out:
         from matinee.api import Preset
-        from matinee.studies.tune import tune as run_search
-        from matinee.studies.tune_folder import WINNER
+        from matinee.experiments.tune.folder import WINNER
+        from matinee.experiments.tune.search import tune as run_search
 
         tuning = run_search(Preset(algorithm, request.settings), env, out=out, verbose=True, **given)
     if arguments.json:
@@ -74,7 +74,7 @@ def tune(words: list[str]) -> None:
 
 
 def _summary(tuning: "Tuning") -> dict[str, Any]:
-    from matinee.studies.tune_folder import as_json
+    from matinee.experiments.tune.folder import as_json
 
     summary = {"config": str(tuning.file), "trials": len(tuning.trials)}
     for name, each in (("start", tuning.start), ("winner", tuning.winner)):

@@ -10,8 +10,8 @@ def watch(words: list[str]) -> None:
     parser.add_argument("--fps", type=float, help="Steps shown per second. Default: the environment's own.")
     arguments = parser.read(words)
     policy, options = saved_policy(arguments), playing_options(arguments)
-    from matinee import deploy
+    import matinee
 
-    deploy.watch(policy, video=arguments.video, fps=arguments.fps, verbose=True, **options)
+    matinee.watch(policy, video=arguments.video, fps=arguments.fps, verbose=True, **options)
     if arguments.video:
         print(f"Wrote {arguments.video}")

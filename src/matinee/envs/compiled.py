@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from matinee.config.settings import Setting
-from matinee.envs.batch import with_traceback
+from matinee.envs.vector import with_traceback
 from matinee.errors import EnvError, MatineeError, UsageError
-from matinee.ops.digest import traced_digest
+from matinee.runtime.digest import traced_digest
 from matinee.spaces import Spaces
 
 MASK_METHOD = "action_masks"
@@ -125,7 +125,7 @@ class Slots(NamedTuple):
     elapsed: Array
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """What one step did in each slot. `next_obs` is from before any reset."""
 
     next_obs: Any
@@ -139,14 +139,14 @@ def start(env: CompiledEnv, keys: Array) -> Slots:
     return Slots(jax.vmap(env.reset)(keys), jnp.zeros(len(keys), jnp.int32))
 
 
-def advance(env: CompiledEnv, slots: Slots, actions: Any, keys: Array) -> tuple[Slots, Outcome]:
+def advance(env: CompiledEnv, slots: Slots, actions: Any, keys: Array) -> tuple[Slots, StepResult]:
     """Step every slot, and apply the time limit."""
     state, reward, terminated = jax.vmap(env.step)(slots.state, actions, keys)
     elapsed = slots.elapsed + 1
     limit = _time_limit(env)
     truncated = jnp.zeros(len(keys), bool) if limit is None else elapsed >= limit
     reward, terminated = reward.ravel().astype(jnp.float32), terminated.ravel().astype(bool)
-    return Slots(state, elapsed), Outcome(jax.vmap(env.observe)(state), reward, terminated, truncated)
+    return Slots(state, elapsed), StepResult(jax.vmap(env.observe)(state), reward, terminated, truncated)
 
 
 def masks(env: CompiledEnv, slots: Slots) -> tuple[Array, ...]:

@@ -13,6 +13,7 @@ import importlib.util
 import inspect
 import os
 import sys
+import sysconfig
 import types
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,8 +24,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from matinee.envs import bytecode, naming
-from matinee.envs.old_gym import OldGymEnv, is_old
-from matinee.envs.user_code import is_library
+from matinee.envs.adapters.old_gym import OldGymEnv, is_old
 
 DEEPEST = 60  # objects within objects
 LARGEST_FILE = 2**28  # bytes; a larger one is known by its size and time
@@ -42,6 +42,7 @@ OUTPUT_CALLS = {
     "exists",
     "touch",
 }
+LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 PLAIN = (type(None), bool, int, float, complex, bytes)
 
 
@@ -281,6 +282,10 @@ def _is_written(name: str, value: Any) -> bool:
 
 def _is_data(value: Any) -> bool:
     return isinstance(value, (*PLAIN, str, tuple, list, dict, os.PathLike)) or hasattr(value, "__array__")
+
+
+def is_library(path: Path) -> bool:
+    return bool(LIBRARY_FOLDERS & {*path.parts}) or path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def _is_installed(module: str | None) -> bool:

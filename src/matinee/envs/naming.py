@@ -25,10 +25,10 @@ from gymnasium.envs.registration import (
     parse_env_id,
 )
 
-from matinee.envs.batch import with_traceback
+from matinee.envs.adapters.old_gym import up_to_date
 from matinee.envs.generators import seed_globals
-from matinee.envs.old_gym import up_to_date
 from matinee.envs.packages import register_family
+from matinee.envs.vector import with_traceback
 from matinee.errors import MatineeError, UsageError, suggestion
 
 UNITY = "unity:"

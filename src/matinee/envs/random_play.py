@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from matinee.envs.batch import Batch, Step
+from matinee.envs.vector import Step, VectorEnvironment
 from matinee.spaces import Spaces
 
 
 def random_steps(
-    envs: Batch,
+    envs: VectorEnvironment,
     seed: int,
     timed: Callable[[float], None] = lambda seconds: None,
     spaces: Spaces | None = None,

@@ -16,20 +16,21 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from matinee.config.env_record import EnvRecord, callable_name
 from matinee.config.settings import Setting
 from matinee.envs import naming
-from matinee.envs.batch import Batch, with_traceback
+from matinee.envs.adapters.env_list import EnvList, refuse_shared
+from matinee.envs.adapters.envpool import EnvPoolVector, is_envpool
+from matinee.envs.adapters.gymnasium_vector import GymnasiumVector
+from matinee.envs.adapters.old_gym import is_old, up_to_date
+from matinee.envs.adapters.to_gymnasium import CompiledVectorEnv
+from matinee.envs.adapters.workers import WorkerEnvs
 from matinee.envs.compiled import MASK_METHOD, CompiledEnv
-from matinee.envs.env_list import EnvList, refuse_shared
 from matinee.envs.generators import CallersGenerators
 from matinee.envs.identity import env_content
 from matinee.envs.infos import info_key
 from matinee.envs.look.bounds import doubtful_entries, look_at_bounds
 from matinee.envs.look.copies import Copies, look_at_copies, look_from_afar
 from matinee.envs.look.observations import is_doubtful, look_at_observations
-from matinee.envs.old_gym import is_old, up_to_date
-from matinee.envs.to_gymnasium import CompiledVectorEnv
 from matinee.envs.twins import twin_of
-from matinee.envs.vector_batch import PoolBatch, VectorBatch, is_envpool
-from matinee.envs.workers import WorkerBatch
+from matinee.envs.vector import VectorEnvironment, with_traceback
 from matinee.errors import UsageError, import_extra, suggestion
 from matinee.spaces import Spaces
 
@@ -131,7 +132,7 @@ class Source:
             return self.own_count
         return self._workers or 1
 
-    def batch(self, size: int, spaces: Spaces | None = None) -> Batch:
+    def vector(self, size: int, spaces: Spaces | None = None) -> VectorEnvironment:
         """`spaces` may be a policy's, to read observations as it does."""
         spaces, keys, workers = (
             spaces or self.spaces,
@@ -147,24 +148,26 @@ class Source:
                 )
         if self._make and workers:
             self.close()  # the first copy may hold a port or a licence
-            batch = WorkerBatch(self._make, spaces, size, min(workers, size), keys)
+            batch = WorkerEnvs(self._make, spaces, size, min(workers, size), keys)
             self._owned.append(batch)
             return batch
         return self._in_this_process(size, spaces, keys)
 
-    def _in_this_process(self, size: int, spaces: Spaces, keys: Sequence[str]) -> Batch:
+    def _in_this_process(self, size: int, spaces: Spaces, keys: Sequence[str]) -> VectorEnvironment:
         first, make = self.first, self._make
         if isinstance(first, CompiledEnv):
-            return VectorBatch(CompiledVectorEnv(first, size), spaces)
+            return GymnasiumVector(CompiledVectorEnv(first, size), spaces)
         if make and self.record.backend == "envpool":
-            return PoolBatch(make(num_envs=size), spaces, keys, lambda seed: make(num_envs=size, seed=seed))
+            return EnvPoolVector(
+                make(num_envs=size), spaces, keys, lambda seed: make(num_envs=size, seed=seed)
+            )
         if is_envpool(first):
-            return PoolBatch(first, spaces, keys, None)
+            return EnvPoolVector(first, spaces, keys, None)
         if type(first) is SyncVectorEnv:
             # Stepping its members is faster, wastes no step on resets, and copies final observations.
             return EnvList(first.envs, spaces, keys)
         if isinstance(first, VectorEnv):
-            return VectorBatch(first, spaces, keys)
+            return GymnasiumVector(first, spaces, keys)
         while make and len(self._owned) < size:
             self._owned.append(make(len(self._owned)))
             self.first = self._owned[0]
@@ -210,7 +213,7 @@ class Source:
 
 def _is_built_in(env: Any) -> bool:
     """Whether an environment and all its wrappers are Gymnasium's own, or Matinee's tasks."""
-    built_in = type(env).__module__.startswith(("gymnasium.", "matinee.envs.reacher."))
+    built_in = type(env).__module__.startswith(("gymnasium.", "matinee.tasks.reacher."))
     return built_in and (not isinstance(env, gym.Wrapper) or _is_built_in(env.env))
 
 

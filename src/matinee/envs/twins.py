@@ -8,6 +8,7 @@ import importlib
 import importlib.metadata
 import importlib.util
 import inspect
+import pkgutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,29 +16,26 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from matinee.envs.acrobot import Acrobot
-from matinee.envs.cartpole import CartPole
 from matinee.envs.compiled import CompiledEnv
-from matinee.envs.mountain_car import MountainCar, MountainCarContinuous
-from matinee.envs.pendulum import Pendulum
-from matinee.envs.reacher.task import Reacher
 
 # By entry point, so that an id registered anew with other code never gets a twin.
-TWINS: dict[str, type[CompiledEnv]] = {
-    "gymnasium.envs.classic_control.cartpole:CartPoleEnv": CartPole,
-    "gymnasium.envs.classic_control.pendulum:PendulumEnv": Pendulum,
-    "gymnasium.envs.classic_control.acrobot:AcrobotEnv": Acrobot,
-    "gymnasium.envs.classic_control.mountain_car:MountainCarEnv": MountainCar,
-    "gymnasium.envs.classic_control.continuous_mountain_car:Continuous_MountainCarEnv": MountainCarContinuous,
-    "matinee.envs.reacher.gym_envs:ReacherEnv": Reacher,
+CLASSIC = "gymnasium.envs.classic_control"
+TWINS = {
+    f"{CLASSIC}.cartpole:CartPoleEnv": "cartpole:CartPole",
+    f"{CLASSIC}.pendulum:PendulumEnv": "pendulum:Pendulum",
+    f"{CLASSIC}.acrobot:AcrobotEnv": "acrobot:Acrobot",
+    f"{CLASSIC}.mountain_car:MountainCarEnv": "mountain_car:MountainCar",
+    f"{CLASSIC}.continuous_mountain_car:Continuous_MountainCarEnv": "mountain_car:MountainCarContinuous",
+    "matinee.tasks.reacher.gym_envs:ReacherEnv": "reacher.task:Reacher",
 }
 
 
 def twin_of(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Callable[..., CompiledEnv] | None:
     """The compiled version of a registered environment, if there is one that honours every argument."""
-    twin = TWINS.get(str(spec.entry_point))
-    if twin is None or spec.additional_wrappers or was_changed(str(spec.entry_point)):
+    entry_point = str(spec.entry_point)
+    if entry_point not in TWINS or spec.additional_wrappers or was_changed(entry_point):
         return None
+    twin = pkgutil.resolve_name(f"matinee.tasks.{TWINS[entry_point]}")
     registered = {"max_episode_steps": spec.max_episode_steps, **spec.kwargs}
     fields = {field.name for field in dataclasses.fields(twin)}
     plain = all(isinstance(value, int | float) for value in kwargs.values())

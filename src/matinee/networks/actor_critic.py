@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 
 from matinee.networks.agent import Networks
-from matinee.networks.choices import distribution
+from matinee.networks.encoder import Encoder
+from matinee.networks.heads import distribution
 from matinee.networks.layers import Architecture, Linear, Rng, Torso, make_torso, orthogonal
 from matinee.networks.memory import GRU
-from matinee.networks.vision import Vision
 from matinee.spaces import Spaces
 
 HIDDEN = orthogonal(2**0.5)
@@ -20,7 +20,7 @@ HIDDEN = orthogonal(2**0.5)
 class StochasticActor(eqx.Module):
     """π(a|s): categorical, Gaussian with a spread that does not depend on the state, or both."""
 
-    vision: Vision
+    vision: Encoder
     gru: GRU | None
     torso: Torso
     head: Linear
@@ -28,7 +28,7 @@ class StochasticActor(eqx.Module):
     spaces: Spaces = eqx.field(static=True)
 
     def __init__(self, rng: Rng, spaces: Spaces, architecture: Architecture, std: float) -> None:
-        self.vision, size = Vision(rng, spaces.observations), architecture.memory_size
+        self.vision, size = Encoder(rng, spaces.observations), architecture.memory_size
         self.gru = GRU(rng, self.vision.size, size) if size else None
         self.torso, width = make_torso(rng, self.vision.size + size, architecture, HIDDEN)
         # A small head starts the policy out uniform, or centred (Andrychowicz et al. 2021).

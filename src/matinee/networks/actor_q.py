@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from matinee.networks.agent import Networks
+from matinee.networks.encoder import Encoder
 from matinee.networks.layers import Architecture, Linear, Rng, Torso, make_torso, uniform
-from matinee.networks.vision import Vision
 from matinee.ops.distributions import Gaussian, SquashedGaussian
 from matinee.spaces import Spaces
 
@@ -86,7 +86,7 @@ class QCritic(eqx.Module):
 class ActorQ(Networks):
     """The actor and the critics all read what `vision` gives, and only the critics' loss trains it."""
 
-    vision: Vision
+    vision: Encoder
     actor: Any  # a DeterministicActor or a SquashedActor
     critics: tuple[QCritic, ...]
     noise_scale: Any  # the spread of a deterministic actor's exploration
@@ -98,7 +98,7 @@ class ActorQ(Networks):
     ) -> None:
         """`exploration` is a deterministic actor's noise, or a squashed actor's temperature."""
         plain = dataclasses.replace(architecture, layer_norm=False)
-        self.vision = Vision(rng, spaces.observations)
+        self.vision = Encoder(rng, spaces.observations)
         inputs, actions = self.vision.size, spaces.actions.size
         torso, width = make_torso(rng, inputs, plain, HIDDEN)
         if architecture.kind == "squashed":

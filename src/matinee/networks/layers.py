@@ -20,7 +20,7 @@ from matinee.config.off_policy import D4PG
 from matinee.config.on_policy import PPO
 from matinee.config.settings import Setting, settings_of_all
 from matinee.errors import UsageError
-from matinee.ops.digest import traced_digest
+from matinee.runtime.digest import traced_digest
 
 # None asks for weights of the right shapes only, to be filled from a file.
 Rng = np.random.Generator | None

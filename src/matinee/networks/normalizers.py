@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matinee.networks.vision import in_blocks
+from matinee.networks.encoder import in_blocks
 from matinee.ops.extreme_rewards import Tempering
-from matinee.ops.income import Income
+from matinee.ops.reward_offset import RewardOffset
 from matinee.ops.standardizer import LIMIT, Standardizer, standard_score
 from matinee.ops.statistics import RunningMoments
 from matinee.spaces import Parts, Spaces
@@ -27,7 +27,7 @@ class Normalizers(eqx.Module):
 
     observations: Standardizer | None
     returns: RunningMoments | None
-    income: Income | None
+    income: RewardOffset | None
     pixels: tuple[RunningMoments, ...]  # of each channel of each image
     tempering: Tempering | None
     spaces: Spaces = eqx.field(static=True)
@@ -37,7 +37,7 @@ class Normalizers(eqx.Module):
         return cls(
             Standardizer.empty(spaces.observations.num_quantities) if observations else None,
             RunningMoments.empty(()) if rewards else None,
-            Income.empty() if rewards and centered else None,
+            RewardOffset.empty() if rewards and centered else None,
             tuple(
                 RunningMoments.empty(image.shape[2:]) for image in spaces.observations.images if observations
             ),
@@ -101,7 +101,7 @@ class Normalizers(eqx.Module):
         observations = self.observations.update(rows, valid.ravel())
         return dataclasses.replace(self, observations=observations, pixels=pixels)
 
-    def with_income(self, reward: Array, discount: Array, valid: Array) -> "Normalizers":
+    def with_reward_offset(self, reward: Array, discount: Array, valid: Array) -> "Normalizers":
         if self.income is None:
             return self
         return dataclasses.replace(self, income=self.income.update(reward, discount, valid))

@@ -65,7 +65,7 @@ def top_octaves(counts: Array) -> tuple[Array, Array]:
     return jnp.argmax((running >= total / 2) & (above == 0), axis=1), total[:, 0]
 
 
-class RewardWatch(NamedTuple):
+class RewardMonitor(NamedTuple):
     """How many gains (row 0) and penalties (row 1) have come in each octave of size."""
 
     earlier: Array
@@ -76,7 +76,7 @@ class RewardWatch(NamedTuple):
     def empty(cls) -> Self:
         return cls(jnp.zeros((2, OCTAVES), jnp.float32), jnp.zeros((2, OCTAVES), jnp.float32), jnp.float32(0))
 
-    def update(self, reward: Array, terminated: Array, valid: Array, gamma: float) -> "RewardWatch":
+    def update(self, reward: Array, terminated: Array, valid: Array, gamma: float) -> "RewardMonitor":
         octave = jnp.abs(reward / steps_stood_for(terminated, gamma)).view(jnp.int32) >> 23
         octave = jnp.clip(octave, 0, OCTAVES - 1)  # a compiled environment's NaN is reported later
         recent = self.recent.at[jnp.int32(reward < 0), octave].add(
@@ -84,7 +84,7 @@ class RewardWatch(NamedTuple):
         )
         return self._replace(recent=recent)
 
-    def review(self, period_ends: Array) -> tuple["RewardWatch", Tempering, Array]:
+    def review(self, period_ends: Array) -> tuple["RewardMonitor", Tempering, Array]:
         """At the end of a stretch: how to temper rewards from now on, and whether their scale has fallen."""
         both = self.earlier + self.recent
         (recent_top, earlier_top, both_top), (nonzero, _, _) = top_octaves(
@@ -126,4 +126,4 @@ class RewardWatch(NamedTuple):
             factor,
         )
         earlier, recent = jnp.where(period_ends, counts, self.earlier), jnp.where(period_ends, 0, self.recent)
-        return RewardWatch(earlier, recent, peak_rate), tempering, fell
+        return RewardMonitor(earlier, recent, peak_rate), tempering, fell

@@ -41,7 +41,7 @@ def ordinary_range(sample: Array) -> tuple[Array, Array, Array]:
     return middle, jnp.take_along_axis(distances, last[None], 0, mode="clip")[0], last + 1
 
 
-class ObservationWatch(NamedTuple):
+class ObservationMonitor(NamedTuple):
     """What has been seen of each entry in the present stretch of training."""
 
     sample: Array  # (rows, entries)
@@ -55,7 +55,7 @@ class ObservationWatch(NamedTuple):
         sample, middle = jnp.zeros((rows, entries), jnp.float32), jnp.zeros(entries, jnp.float32)
         return cls(sample, middle, jnp.full(entries, jnp.inf, jnp.float32), jnp.zeros(entries, bool))
 
-    def update(self, rows: Array, rollout: Array, rollouts: Array) -> "ObservationWatch":
+    def update(self, rows: Array, rollout: Array, rollouts: Array) -> "ObservationMonitor":
         """Take in the rows of one `rollout`, counted from 0, of a stretch that has so many `rollouts`."""
         slots = np.arange(len(self.sample))
         chosen = (slots * GOLDEN_RATIO % 1 * len(rows)).astype(np.int32)
@@ -68,7 +68,7 @@ class ObservationWatch(NamedTuple):
 
     def review(
         self, standardizer: Standardizer, stretch_rows: Array, period_ends: Array
-    ) -> tuple["ObservationWatch", Standardizer]:
+    ) -> tuple["ObservationMonitor", Standardizer]:
         """Correct the statistics at the end of a stretch, and begin the next."""
         moments = standardizer.moments
         middle, reach, count = ordinary_range(self.sample)
@@ -91,5 +91,5 @@ class ObservationWatch(NamedTuple):
         # Extremes from a larger scale would leave no room for those of this one.
         lowest = jnp.where(shrunk & (count > 1), middle - reach, standardizer.lowest)
         highest = jnp.where(shrunk & (count > 1), middle + reach, standardizer.highest)
-        watch = ObservationWatch(self.sample, middle, reach, still_wide & ~period_ends)
+        watch = ObservationMonitor(self.sample, middle, reach, still_wide & ~period_ends)
         return watch, Standardizer(moments, lowest, highest)

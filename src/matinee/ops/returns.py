@@ -9,7 +9,7 @@ from jax import Array
 
 from matinee.errors import UsageError
 from matinee.ops.arrays import Numbers, as_floats, fraction, same_shape
-from matinee.ops.income import LONGEST_HORIZON
+from matinee.ops.reward_offset import LONGEST_HORIZON
 from matinee.ops.statistics import center, masked_mean
 
 

@@ -11,9 +11,9 @@ from jax import Array
 
 from matinee.algorithms.learner import Metrics
 from matinee.config.base import Config
+from matinee.policy.policy import Policy
+from matinee.storage.arrays import Arrays
 from matinee.training.plan import Plan
-from matinee.training.policy import Policy
-from matinee.training.trees import Arrays
 
 CHUNK_ROWS = 2**18  # transitions that one chunk's log can hold, unless a single rollout is larger
 CHUNK_ROLLOUTS = 2**11

@@ -9,20 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matinee import devices
 from matinee.algorithms.learner import Learner, Rollout
 from matinee.envs import compiled
 from matinee.envs.compiled import MASK_METHOD, CompiledEnv, Slots, Static
 from matinee.networks.agent import Networks
+from matinee.policy.policy import Policy
+from matinee.runtime import devices
+from matinee.runtime.compile_cache import executable
 from matinee.spaces import Parts, Spaces
 from matinee.spaces.observations import wrong_shape
+from matinee.storage.arrays import Arrays, refilled, to_arrays
 from matinee.training import faults
 from matinee.training.collector import Collector, Trace, as_row, by_name, empty_log, progress, write_row
-from matinee.training.executables import executable
 from matinee.training.plan import Plan
-from matinee.training.policy import Policy
 from matinee.training.program import Program, TrainingState, initial_state, resumed_state, update
-from matinee.training.trees import Arrays, refilled, to_arrays
 
 STACKED_ROWS = 2**26  # transitions that the logs of all stacked runs hold together
 

@@ -8,8 +8,8 @@ from jax import Array
 from matinee.algorithms.learner import Rollout
 from matinee.errors import Diverged, EnvError
 from matinee.spaces import Spaces
+from matinee.storage.arrays import named
 from matinee.training.collector import Trace
-from matinee.training.trees import named
 
 ADVICE = "Try a lower learning rate."
 

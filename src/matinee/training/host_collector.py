@@ -17,19 +17,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matinee import devices
 from matinee.algorithms.learner import Learner, Rollout
 from matinee.config.base import Config
-from matinee.envs.batch import Batch
+from matinee.envs.vector import VectorEnvironment
 from matinee.networks.agent import Networks
-from matinee.processes import stay_awake
+from matinee.policy.policy import Policy
+from matinee.runtime import devices
+from matinee.runtime.packing import Layout
+from matinee.runtime.processes import stay_awake
+from matinee.storage.arrays import Arrays, refilled, to_arrays
 from matinee.training.collector import Collector, Rows, Trace, as_row, by_name, empty_log, progress
-from matinee.training.packing import Layout
 from matinee.training.plan import Plan
-from matinee.training.policy import Policy
 from matinee.training.program import Program, TrainingState, initial_state, resumed_state, update
 from matinee.training.stepper import Acting, Collected, Cursor, Packed, Stepper, stack
-from matinee.training.trees import Arrays, refilled, to_arrays
 
 SHORT_ROLLOUT = 32  # steps; below this, the cost of calling an update matters
 LARGEST_JOINED = 2**14  # entries; a larger array costs more to copy than to pass
@@ -170,7 +170,7 @@ class HostCollector(HostLearning):
         self,
         plan: Plan,
         seed: int,
-        envs: Batch,
+        envs: VectorEnvironment,
         device: Any,
         log_info: Sequence[str],
         stopping: threading.Event,

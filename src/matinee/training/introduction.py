@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from matinee.config.base import Config
-from matinee.envs.old_gym import OldGymEnv
+from matinee.envs.adapters.old_gym import OldGymEnv
 from matinee.envs.source import Source
 from matinee.spaces import Spaces
 

@@ -42,7 +42,7 @@ def make_collector(
         return CompiledCollector(plans, seeds, source.first, device)
     (plan,), (seed,) = plans, seeds
     return HostCollector(
-        plan, seed, source.batch(plan.config.rollout_shape[1]), device, source.log_info, stopping
+        plan, seed, source.vector(plan.config.rollout_shape[1]), device, source.log_info, stopping
     )
 
 

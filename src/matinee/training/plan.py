@@ -6,10 +6,10 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from matinee import devices
-from matinee.algorithms.replay import row_bytes
 from matinee.config.base import Config
 from matinee.errors import UsageError
+from matinee.replay.buffer import row_bytes
+from matinee.runtime import devices
 from matinee.spaces import Spaces
 from matinee.training.program import Program
 

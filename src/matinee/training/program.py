@@ -17,7 +17,7 @@ from matinee.config.base import Config
 from matinee.config.settings import settings_of
 from matinee.networks.agent import Networks
 from matinee.networks.normalizers import Normalizers
-from matinee.ops.digest import traced_digest
+from matinee.runtime.digest import traced_digest
 from matinee.spaces import Spaces
 from matinee.training import scaling
 

@@ -18,8 +18,8 @@ from jax import Array
 from matinee.algorithms.learner import Rollout
 from matinee.config.base import Config
 from matinee.networks.normalizers import Normalizers
-from matinee.ops.extreme_rewards import RewardWatch
-from matinee.ops.outliers import ObservationWatch
+from matinee.ops.extreme_rewards import RewardMonitor
+from matinee.ops.outliers import ObservationMonitor
 from matinee.ops.returns import discounted_sums
 
 STRETCHES = 8
@@ -31,8 +31,8 @@ LONGEST_STRETCH = 2**20  # rollouts
 class Watch(NamedTuple):
     """What the next review will look at. Unlike the normalisers, it is no part of the policy."""
 
-    observations: ObservationWatch | None
-    rewards: RewardWatch | None
+    observations: ObservationMonitor | None
+    rewards: RewardMonitor | None
     rollout: Array  # in this stretch, from 0
     rollouts: Array  # that this stretch has
     before: Array  # rollouts before it
@@ -42,8 +42,8 @@ class Watch(NamedTuple):
     def empty(cls, normalizers: Normalizers, config: Config) -> Self:
         entries = normalizers.spaces.observations.num_quantities
         return cls(
-            ObservationWatch.empty(entries) if config.normalize_observations else None,
-            RewardWatch.empty() if config.normalize_rewards else None,
+            ObservationMonitor.empty(entries) if config.normalize_observations else None,
+            RewardMonitor.empty() if config.normalize_rewards else None,
             rollout=jnp.int32(0),
             rollouts=jnp.int32(math.ceil(SHORTEST_STRETCH / config.rollout_size)),
             before=jnp.int32(0),
@@ -75,7 +75,7 @@ def with_rewards(
         return normalizers, watch, discounted, jnp.bool(False)
     seen = watch.rewards.update(rollout.reward, rollout.terminated, rollout.valid, config.gamma)
 
-    def reviewed(seen: RewardWatch, normalizers: Normalizers) -> tuple[RewardWatch, Normalizers, Array]:
+    def reviewed(seen: RewardMonitor, normalizers: Normalizers) -> tuple[RewardMonitor, Normalizers, Array]:
         seen, tempering, fell = seen.review(watch.period >= 1)
         fell |= watch.before == 0  # nothing was tempered before the first review
         return seen, dataclasses.replace(normalizers.forgetting_rewards(fell), tempering=tempering), fell
@@ -90,7 +90,7 @@ def with_rewards(
     )
     rewards = normalizers.tempered(rollout.reward, rollout.terminated, config.gamma)
     discount = rollout.discount(config)
-    normalizers = normalizers.with_income(rewards, discount, rollout.valid)
+    normalizers = normalizers.with_reward_offset(rewards, discount, rollout.valid)
     rewards = jnp.where(rollout.valid, normalizers.centered(rewards, discount), 0)
     discounted, returns = discounted_sums(jnp.where(fell, 0, discounted), rewards, rollout.done, config.gamma)
     return normalizers.with_returns(returns, rollout.valid), watch._replace(rewards=seen), discounted, fell
@@ -106,7 +106,7 @@ def with_observations(normalizers: Normalizers, watch: Watch, rollout: Rollout) 
     )
     seen, statistics = jax.lax.cond(
         watch.review_is_due,
-        ObservationWatch.review,
+        ObservationMonitor.review,
         lambda seen, statistics, *_: (seen, statistics),
         seen,
         normalizers.observations,

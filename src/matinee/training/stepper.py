@@ -11,16 +11,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from matinee import devices
 from matinee.algorithms.learner import Learner, Rollout
-from matinee.envs.batch import Batch
 from matinee.envs.compiled import restart
 from matinee.envs.infos import InfoTally
+from matinee.envs.vector import VectorEnvironment
 from matinee.errors import Diverged
 from matinee.networks.normalizers import Normalizers
+from matinee.runtime import devices
+from matinee.runtime.packing import Layout
 from matinee.spaces import Parts
 from matinee.training.collector import write_row
-from matinee.training.packing import Layout
 from matinee.training.program import Program, TrainingState
 
 TELL_EVERY_SECONDS = 1
@@ -81,7 +81,7 @@ class Stepper:
         layout: Layout,
         numbers: Array,
         cursor: Cursor,
-        envs: Batch,
+        envs: VectorEnvironment,
         log_info: Sequence[str],
         seed: np.random.SeedSequence,
     ) -> None:

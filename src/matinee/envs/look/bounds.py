@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matinee.envs.batch import Batch
 from matinee.envs.random_play import random_steps
+from matinee.envs.vector import VectorEnvironment
 from matinee.errors import EnvError
 from matinee.spaces import Findings, Spaces
 
@@ -39,7 +39,7 @@ def doubtful_entries(spaces: Spaces) -> np.ndarray:
     return np.asarray(~spaces.actions.bounded | ((size >= LEAST_DOUBTED) & np.any(is_round, axis=0)))
 
 
-def look_at_bounds(envs: Batch, findings: Findings) -> dict[int, float]:
+def look_at_bounds(envs: VectorEnvironment, findings: Findings) -> dict[int, float]:
     """The usual size of each amount that has no real bounds. Amounts with equal bounds are tried together."""
     actions, doubtful = envs.spaces.actions, doubtful_entries(envs.spaces)
     units: dict[int, float] = {}
@@ -52,7 +52,7 @@ def look_at_bounds(envs: Batch, findings: Findings) -> dict[int, float]:
 
 
 class _Trial:
-    def __init__(self, envs: Batch, findings: Findings, entries: np.ndarray) -> None:
+    def __init__(self, envs: VectorEnvironment, findings: Findings, entries: np.ndarray) -> None:
         self._envs, self._findings, self._entries = envs, findings, entries
         self._idle = self._play(0)
 

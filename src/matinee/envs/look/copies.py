@@ -9,11 +9,11 @@ import cloudpickle
 import numpy as np
 
 from matinee.envs import generators
-from matinee.envs.env_list import EnvList, refuse_shared
-from matinee.envs.old_gym import simulator_in
+from matinee.envs.adapters.env_list import EnvList, refuse_shared
+from matinee.envs.adapters.old_gym import simulator_in
 from matinee.envs.random_play import random_steps
 from matinee.errors import EnvError, UsageError
-from matinee.processes import Worker, WorkerDied
+from matinee.runtime.processes import Worker, WorkerDied
 from matinee.spaces import Spaces
 
 FEWEST_STEPS, MOST_STEPS = 16, 256  # between these, it plays to the end of an episode

@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 
 from matinee.envs import masks
-from matinee.envs.batch import Batch
 from matinee.envs.random_play import random_steps
+from matinee.envs.vector import VectorEnvironment
 from matinee.errors import EnvError, UsageError
 from matinee.spaces import Findings, Parts, Spaces
 from matinee.spaces.observations import Image
@@ -28,7 +28,7 @@ def is_doubtful(spaces: Spaces) -> bool:
     return bool(_mask_parts(spaces) or _possible_tables(spaces))
 
 
-def look_at_observations(envs: Batch) -> tuple[Findings, bool]:
+def look_at_observations(envs: VectorEnvironment) -> tuple[Findings, bool]:
     """Also returns whether a mask came with the first observation. `envs` must have exact spaces.
 
     It takes steps only if that observation or the spaces leave a doubt.

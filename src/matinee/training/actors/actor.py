@@ -11,15 +11,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from matinee import devices
 from matinee.algorithms.learner import Learner
 from matinee.config.base import Config
 from matinee.envs.source import Source
 from matinee.errors import MatineeError, RunError, import_extra
+from matinee.runtime import devices
+from matinee.runtime.packing import Layout
+from matinee.runtime.ray.parcel import kept_warnings
 from matinee.spaces import Spaces
 from matinee.training.host_collector import acting_cpu, acting_setup
-from matinee.training.packing import Layout
-from matinee.training.parcel import kept_warnings
 from matinee.training.plan import Plan
 from matinee.training.program import Program
 from matinee.training.stepper import Collected, Packed, Stepper
@@ -90,7 +90,7 @@ class Actor:
         numbers, cursor = devices.put((plan.numbers, cursor), self._device)
         self._noisy = functools.partial(_with_new_noise, plan.program, layout, numbers)
         self._rng = np.random.default_rng(noise_seed)
-        envs = source.batch(config.rollout_shape[1])
+        envs = source.vector(config.rollout_shape[1])
         return Stepper(plan.program, layout, numbers, cursor, envs, source.log_info, env_seed)
 
     def answer(self) -> None:

@@ -15,17 +15,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from matinee import devices
 from matinee.config.options import Options
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.source import Source
 from matinee.errors import UsageError, import_extra
+from matinee.runtime import devices
+from matinee.runtime.packing import Layout
+from matinee.runtime.ray.pool import ActorPool
 from matinee.training.actors.actor import Opener, Order, Recipe, Segment
-from matinee.training.actors.pool import ActorPool
 from matinee.training.collector import Trace
 from matinee.training.episodes import COLUMNS, EpisodeTracker
 from matinee.training.host_collector import HostLearning
-from matinee.training.packing import Layout
 from matinee.training.plan import Plan
 from matinee.training.program import Program, TrainingState
 from matinee.training.stepper import Collected, Packed

@@ -1,0 +1,1 @@
+"""Other libraries' environments behind `VectorEnvironment`, and compiled ones behind Gymnasium's API."""

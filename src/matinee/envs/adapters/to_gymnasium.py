@@ -1,0 +1,127 @@
+"""Compiled environments behind Gymnasium's interfaces, so that any library can step them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from jax import Array
+
+from matinee.envs import compiled
+from matinee.envs.compiled import CompiledEnv, Slots
+from matinee.errors import UsageError
+from matinee.runtime import devices
+from matinee.spaces.parts import Nest
+
+# From one environment's state to an RGB image.
+Painter = Callable[[Any], np.ndarray]
+
+
+@functools.lru_cache(maxsize=devices.MOST_LOADED // 2)
+def _compile(static: compiled.Static, count: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def info(env: CompiledEnv, slots: Slots) -> dict[str, Array]:
+        return dict(zip(["action_mask"], compiled.masks(env, slots), strict=False))
+
+    def reset(arrays: Any, seed: Array) -> Any:
+        env = static.join(arrays)
+        keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), count + 1)
+        slots = compiled.start(env, keys[1:])
+        running = (slots, jnp.zeros(count, bool), jax.random.key_data(keys[0]))
+        return running, (jax.vmap(env.observe)(slots.state), info(env, slots))
+
+    def step(arrays: Any, running: tuple[Slots, Array, Array], actions: Array) -> Any:
+        """Slots that ended on the last step ignore their action and restart: Gymnasium's next-step mode."""
+        env, (slots, ended, key) = static.join(arrays), running
+        keys = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), (3, count))
+        slots, (_, *results) = compiled.advance(env, slots, actions, keys[0])
+        slots = compiled.restart(ended, compiled.start(env, keys[1]), slots)
+        reward, terminated, truncated = (jnp.where(ended, jnp.zeros_like(x), x) for x in results)
+        running = (slots, terminated | truncated, jax.random.key_data(keys[2, 0]))
+        return running, (jax.vmap(env.observe)(slots.state), reward, terminated, truncated, info(env, slots))
+
+    return devices.jit(reset), devices.jit(step, donate_argnums=1)
+
+
+class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
+    """`num_envs` copies of a compiled environment, stepped in one call."""
+
+    def __init__(
+        self, env: CompiledEnv, num_envs: int, render_mode: str | None = None, paint: Painter | None = None
+    ) -> None:
+        self.metadata = {
+            "autoreset_mode": AutoresetMode.NEXT_STEP,
+            "render_modes": ["rgb_array"] if paint else [],
+        }
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise UsageError(
+                f"render_mode must be one of {self.metadata['render_modes']}, not {render_mode!r}."
+            )
+        self.num_envs, self.render_mode, self._paint = num_envs, render_mode, paint
+        self.single_observation_space, self.single_action_space = env.observation_space, env.action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self._actions = Nest(self.action_space)
+        arrays, static = compiled.partition(env)
+        self._arrays = devices.put(arrays, devices.cpu())
+        self._reset, self._step = _compile(static, num_envs)
+        self._running: Any = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        super().reset(seed=seed)
+        key = devices.put(self.np_random.integers(2**32, size=2, dtype=np.uint32), devices.cpu())
+        self._running, results = self._reset(self._arrays, key)
+        obs, info = jax.tree.map(np.array, results)
+        return obs, info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        if self._running is None:
+            raise gym.error.ResetNeeded("Call reset before step.")
+        actions = self._actions.join(self._actions.split(actions))
+        for array, part in zip(self._actions.split(actions), self._actions.parts, strict=True):
+            if array.shape != part.shape:
+                raise UsageError(f"Actions{part.label} must have the shape {part.shape}, not {array.shape}.")
+        self._running, results = self._step(self._arrays, self._running, actions)
+        obs, reward, terminated, truncated, info = jax.tree.map(np.array, results)
+        return obs, reward, terminated, truncated, info
+
+    def render(self) -> tuple[Any, ...] | None:
+        if self.render_mode is None or self._paint is None:
+            return None
+        states, tree = jax.tree.flatten(jax.tree.map(np.array, self._running[0].state))
+        return tuple(self._paint(jax.tree.unflatten(tree, state)) for state in zip(*states, strict=True))
+
+
+class CompiledGymEnv(gym.Env[Any, Any]):
+    """One copy of a compiled environment."""
+
+    def __init__(
+        self, env: CompiledEnv, render_mode: str | None = None, paint: Painter | None = None
+    ) -> None:
+        self._one = CompiledVectorEnv(env, 1, render_mode, paint)
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self._actions = Nest(self.action_space)
+        self.render_mode = render_mode
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        super().reset(seed=seed)
+        self._one.np_random = self.np_random
+        obs, info = _first(self._one.reset())
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        batch = self._actions.nest(tuple([part] for part in self._actions.split(action)))
+        obs, reward, terminated, truncated, info = _first(self._one.step(batch))
+        return obs, float(reward), bool(terminated), bool(truncated), info
+
+    def render(self) -> Any:
+        frames = self._one.render()
+        return frames and frames[0]
+
+
+def _first(batch: Any) -> Any:
+    return jax.tree.map(lambda array: array[0], batch)

@@ -1,0 +1,56 @@
+"""Finding the runs in a sweep's folder of format 1.
+
+That format knew an environment by its name and its arguments' shortened text, which different ones can
+share. So it also kept a sample of seeded play, and only an environment that repeats it gets those runs.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from matinee.config.base import Config
+from matinee.config.env_record import EnvRecord, steady_repr
+from matinee.config.on_policy import PPO
+from matinee.envs.random_play import random_steps
+from matinee.envs.source import Source
+from matinee.envs.vector import VectorEnvironment
+from matinee.errors import MatineeError
+
+
+def old_identity(env: EnvRecord) -> str:
+    kwargs = steady_repr(sorted(env.kwargs.items()))
+    return f"{Path(env.name).name if '.py:' in env.name else env.name} {env.backend} {kwargs}"
+
+
+def old_config(config: Config) -> Config:
+    """The config without what the defaults have gained since."""
+    is_default = isinstance(config, PPO) and config.barrier_coef == PPO.barrier_coef
+    return config.replace(barrier_coef=None) if is_default else config
+
+
+def is_the_same(source: Source, samples: dict[str, Any]) -> bool:
+    """Whether this is the environment that the folder's runs of its name were made on."""
+    spec, name = gym.registry.get(source.record.name), old_identity(source.record)
+    if source.record.registered and str(getattr(spec, "entry_point", "")).startswith(
+        ("gymnasium.", "matinee.")
+    ):
+        return True
+    if name not in samples or "..." in name:
+        return False
+    with contextlib.suppress(MatineeError), source.reopened() as copy:
+        return _repeats(copy.vector(copy.own_count or 1, copy.declared), samples[name])
+    return False
+
+
+def _repeats(envs: VectorEnvironment, sample: Sequence[float]) -> bool:
+    def played() -> Iterator[float]:
+        for step in random_steps(envs, 0):
+            arrays = *step.next_obs, step.reward, step.terminated, step.truncated
+            yield from (float(np.abs(array).sum()) for array in arrays)
+
+    return all(math.isclose(*pair, rel_tol=1e-3) for pair in zip(sample, played(), strict=False))

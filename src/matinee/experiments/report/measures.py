@@ -1,0 +1,97 @@
+"""What is measured of each run: its curve, its final return, its worst fall and its time to a threshold."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from matinee.experiments.statistics import largest_fall
+from matinee.storage.logs import RunLog, final_episodes
+from matinee.storage.plots import trailing_mean
+from matinee.training.run import RECENT_EPISODES
+
+BINS = 50
+FALL_BINS = 20  # coarser, so that less of a fall is the luck of single episodes
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Curves:
+    """One series of several runs, on a shared axis."""
+
+    x: np.ndarray  # (bins,)
+    rows: np.ndarray  # (runs, bins)
+
+
+@dataclasses.dataclass(frozen=True)
+class Arrival:
+    """When a run reached the threshold or, if it did not, how long it was watched."""
+
+    reached: bool
+    steps: int
+    seconds: float  # NaN if the run was not timed
+
+
+def bin_curves(series: Sequence[tuple[np.ndarray, np.ndarray]], end: float, bins: int = BINS) -> Curves:
+    """The mean of each `(x, values)` in equal stretches from 0 to `end`. No series may be empty.
+
+    An empty stretch is read off its neighbours, so a run that stops early keeps its last value.
+    """
+    edges = np.linspace(0, end, bins + 1)
+    rows = []
+    for x, values in series:
+        counts, _ = np.histogram(x, edges)
+        sums, _ = np.histogram(x, edges, weights=values.astype(np.float64))
+        filled = np.flatnonzero(counts)
+        rows.append(np.interp(np.arange(bins), filled, sums[filled] / counts[filled]))
+    return Curves((edges[:-1] + edges[1:]) / 2, np.array(rows))
+
+
+def returns_by_steps(logs: Sequence[RunLog], bins: int = BINS) -> Curves:
+    series = [(log.episodes.step, log.episodes.returns) for log in logs]
+    return bin_curves(series, max(map(last_step, logs)), bins)
+
+
+def returns_by_seconds(logs: Sequence[RunLog]) -> Curves:
+    series = [(seconds_at(log, log.episodes.step), log.episodes.returns) for log in logs]
+    return bin_curves(series, max(float(seconds_at(log, last_step(log))) for log in logs))
+
+
+def is_timed(log: RunLog) -> bool:
+    return len(set(log.timing.get("seconds", ()))) > 1
+
+
+def last_step(log: RunLog) -> int:
+    """How far the run is known to have got."""
+    budget = [log.settings["steps"]] if log.status == "finished" else []
+    return int(max([0, *budget, *log.episodes.step[-1:], *log.timing.get("step", [])[-1:]]))
+
+
+def seconds_at(log: RunLog, steps: np.ndarray | int) -> np.ndarray:
+    """Counted from the end of the first chunk, whose compiling only the first runs of a sweep pay for."""
+    if not is_timed(log):
+        return np.full(np.shape(steps), math.nan)
+    seconds = log.timing["seconds"]
+    return np.asarray(np.interp(steps, log.timing["step"], seconds - seconds[0]))
+
+
+def final_return(log: RunLog) -> float:
+    """The mean return in the last tenth of the run, counted back from the end of its last episode."""
+    return float(log.episodes.returns[final_episodes(log.episodes, last_step(log))].mean())
+
+
+def worst_fall(log: RunLog) -> float:
+    return largest_fall(returns_by_steps([log], FALL_BINS).rows[0])
+
+
+def arrival(log: RunLog, threshold: float) -> Arrival:
+    """When the mean of the recent episodes first reached the threshold."""
+    episodes = log.episodes
+    # The first episodes to end among many environments are the shortest, so wait for as many as there are.
+    window = max(RECENT_EPISODES, log.settings.get("num_envs") or 1)
+    if log.status in ("finished", "stopped"):
+        window = max(min(window, len(episodes)), 1)
+    means = trailing_mean(episodes.returns, window)[window - 1 :]
+    hits = episodes.step[window - 1 :][(means >= threshold) | np.isclose(means, threshold, rtol=1e-9, atol=0)]
+    steps = int(hits[0]) if len(hits) else last_step(log)
+    return Arrival(len(hits) > 0, steps, float(seconds_at(log, steps)))

@@ -1,0 +1,1 @@
+"""Known experiments, which `matinee reproduce` runs."""

@@ -1,0 +1,232 @@
+"""Training every combination of some algorithms, environments and settings, with several seeds."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import numbers
+import warnings
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import Any, NamedTuple
+
+from matinee.api import Preset, configure, kind_of, read_options
+from matinee.config.base import Config
+from matinee.config.env_record import EnvRecord
+from matinee.config.settings import COUNT, SEED, setting_named, settings_of
+from matinee.envs.naming import pinned
+from matinee.envs.source import Backend, EnvLike, Source, open_env
+from matinee.errors import UsageError
+from matinee.experiments.runners import Executor, Runner, Task
+from matinee.experiments.sweep_folder import SweepFolder
+from matinee.storage.description import Description
+from matinee.storage.files import CONFIG, PathLike, as_path
+from matinee.storage.folder import read_run
+from matinee.storage.logs import Outcome, RunLog
+from matinee.training.driver import check_job
+from matinee.training.episodes import Episodes
+from matinee.training.plan import Plan
+from matinee.training.run import Job, Run
+
+MAX_RUNS = 10_000
+
+Algorithm = str | Config
+
+
+class Failure(NamedTuple):
+    """A run of a sweep that diverged, raised or crashed."""
+
+    config: Config
+    env: EnvRecord
+    seed: int
+    error: BaseException
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """A sweep's runs in order: by environment, algorithm, the grid's combination, and seed."""
+
+    grid: dict[str, list[Any]]
+    runs: list[Run]  # without those that failed
+    failures: list[Failure]
+    logs: list[RunLog]  # of all, which is what a report reads
+
+    def __repr__(self) -> str:
+        failed = f", and {len(self.failures)} that failed" if self.failures else ""
+        return f"Study of {len(self.runs)} runs{failed}"
+
+
+def sweep(
+    algorithm: Algorithm | Sequence[Algorithm],
+    env: EnvLike | Sequence[EnvLike],
+    *,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    seeds: int | Iterable[int] = 5,
+    steps: int | None = None,
+    out: PathLike | None = None,
+    verbose: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
+    backend: Backend = "auto",
+    executor: Executor = "auto",
+    address: str | None = None,
+    parallel: int | None = None,
+    **options: Any,
+) -> Study:
+    """Train each combination of `grid` with each seed. A count of seeds means 0, 1, 2, ...
+
+    Each run is the one that `train` gives. A field of the grid applies to the algorithms that have it.
+    `out` gets a folder for each run, and a later call does only what is missing there. A run that fails
+    is warned of and listed in `failures`. `parallel` limits how many go at once. `options` are `train`'s.
+    """
+    algorithms, envs = _one_or_more("algorithm", algorithm), [*map(pinned, _one_or_more("env", env))]
+    axes, seed_list = _axes(grid, algorithms), _seeds(seeds)
+    count = math.prod(map(len, [algorithms, envs, seed_list, *axes.values()]))
+    if count > MAX_RUNS:
+        raise UsageError(f"This sweep has {count:,} runs, and the most is {MAX_RUNS:,}.")
+    if steps is not None and "steps" in axes:
+        raise UsageError("Give steps as an argument or in the grid, not both.")
+    chosen = read_options(algorithms[0], options, "grid", "seeds", "out")
+    runner = Runner(executor, address, parallel, verbose)
+    folder = None if out is None else SweepFolder(as_path("out", out).absolute())
+    backend = chosen.backend_for(backend)
+    tasks: list[Task] = []
+    for each in envs:
+        with open_env(each, env_kwargs, backend, chosen.workers, chosen.log_info) as source:
+            source.looks_from_afar = parallel != 1
+            content = source.identify(each)
+            if earlier := [task.env.name for task in tasks if task.env.content == content]:
+                raise UsageError(
+                    f"One environment is listed twice, as {earlier[0]} and {source.record.name}, "
+                    "and would count one run as two."
+                )
+            if folder:
+                folder.adopts(source)
+            for config in _configs(algorithms, axes, steps, each, source):
+                path = None
+                if folder:
+                    path, config = folder.place(config, source.record, chosen, _varied(axes))
+                job = Job(
+                    config,
+                    each,
+                    env_kwargs,
+                    backend,
+                    0,
+                    chosen,
+                    path,
+                    resumes=True,
+                    plots=False,
+                    content=content,
+                )
+                job = dataclasses.replace(job, copies=source.copies if config.num_envs != 1 else None)
+                plan = check_job(job, source)[0]
+                for seed in seed_list:
+                    job = dataclasses.replace(job, seed=seed, out=path / f"seed-{seed}" if path else None)
+                    tasks.append(_as_it_stands(Task(job, plan, source.record, source.is_ready_made)))
+    with folder.writing() if folder else contextlib.nullcontext():
+        results: list[Any] = [folder and read_run(task.job) for task in tasks]
+        made = iter(runner.run([task for task, result in zip(tasks, results, strict=True) if not result]))
+    return _study(axes, tasks, [result or next(made) for result in results])
+
+
+def _as_it_stands(task: Task) -> Task:
+    """A run that was extended or changed by `resume` is taken as it now is, and so reported apart."""
+    job = task.job
+    if not job.out or not (job.out / CONFIG).exists():
+        return task
+    try:
+        stored = Description.read(job.out)
+        config = stored.config(
+            job.out, job.config, job.config.network if callable(job.config.network) else None
+        )
+    except UsageError:  # it fails alone, when its turn comes
+        return task
+    if stored.env.content not in (None, task.env.content):
+        raise UsageError(f"{job.out} was resumed on another environment. Move it out of the sweep's folder.")
+    if config == job.config:
+        return task
+    warnings.warn(
+        f"{job.out} was resumed with other settings or steps, and is reported with those.", stacklevel=3
+    )
+    return task._replace(
+        job=dataclasses.replace(job, config=config), plan=Plan.of(config, task.plan.program.spaces)
+    )
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise UsageError(f"{name} must be a list of values, not {values!r}.")
+    listed = list(itertools.islice(values, MAX_RUNS + 1))
+    if not 0 < len(listed) <= MAX_RUNS:
+        size = f", not {len(values):,}" if isinstance(values, Sized) else ""
+        raise UsageError(f"{name} must have from 1 to {MAX_RUNS:,} values{size}.")
+    return listed
+
+
+def _one_or_more(name: str, given: Any) -> list[Any]:
+    return _listed(name, given) if isinstance(given, list | tuple) else [given]
+
+
+def _seeds(seeds: int | Iterable[int]) -> list[int]:
+    chosen = range(COUNT.check("seeds", seeds)) if isinstance(seeds, numbers.Number) else seeds
+    listed = [SEED.check("each seed", seed) for seed in _listed("seeds", chosen)]
+    if len(set(listed)) < len(listed):
+        raise UsageError("A seed is listed twice, and would count one run as two.")
+    return listed
+
+
+def _axes(grid: Mapping[str, Iterable[Any]] | None, algorithms: Sequence[Algorithm]) -> dict[str, list[Any]]:
+    if not isinstance(grid, Mapping | None):
+        raise UsageError(f"grid must be a dictionary such as {{'lam': [0.9, 1]}}, not {grid!r}.")
+    for name in grid or {}:
+        setting_named(name, *map(kind_of, algorithms))
+    return {name: _listed(f"grid[{name!r}]", values) for name, values in (grid or {}).items()}
+
+
+def _varied(axes: Mapping[str, list[Any]]) -> list[str]:
+    return [name for name, values in axes.items() if len(values) > 1]
+
+
+def _configs(
+    algorithms: Sequence[Algorithm],
+    axes: Mapping[str, list[Any]],
+    steps: int | None,
+    env: EnvLike,
+    source: Source,
+) -> list[Config]:
+    configs = []
+    for algorithm in algorithms:
+        own = {name: values for name, values in axes.items() if name in settings_of(kind_of(algorithm))}
+        for values in itertools.product(*own.values()):
+            changes = dict(zip(own, values, strict=True))
+            if isinstance(algorithm, Config):
+                config = algorithm.with_budget(changes.get("steps", steps)).replace(**changes)
+                configs.append(configure(config, env, source, None))
+            else:
+                configs.append(configure(Preset(algorithm, changes), env, source, steps))
+    if len(set(configs)) < len(configs):
+        raise UsageError("An algorithm or a value is listed twice, and would count one run as two.")
+    return configs
+
+
+def _study(
+    axes: dict[str, list[Any]], tasks: Sequence[Task], results: Sequence[Run | BaseException]
+) -> Study:
+    runs, failures, logs = [], [], []
+    for (job, _, env, _), result in zip(tasks, results, strict=True):
+        if isinstance(result, Run):
+            runs.append(result)
+            logs.append(result.log)
+            continue
+        failures.append(Failure(job.config, env, job.seed, result))
+        description = Description.of(job.config, env, job.seed, job.options)
+        outcome = Outcome("failed", failure=str(result))
+        logs.append(RunLog.of(description, outcome, Episodes.of({}), {}, job.out))
+    if not runs:
+        raise failures[0].error
+    for config, env, seed, error in failures:
+        setting = "".join(
+            f", {name}={getattr(config, name)}" for name in _varied(axes) if name in vars(config)
+        )
+        warnings.warn(
+            f"{type(config).__name__} on {env.name}{setting}, seed {seed} failed. {error}", stacklevel=3
+        )
+    return Study(axes, runs, failures, logs)

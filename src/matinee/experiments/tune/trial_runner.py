@@ -1,0 +1,89 @@
+"""Training variants of one job, batch after batch, under one progress display."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from matinee.config.base import Config
+from matinee.envs.source import Source
+from matinee.errors import RunError, UsageError
+from matinee.experiments.runners import Result, Runner, Task
+from matinee.experiments.sweep_folder import SweepFolder
+from matinee.experiments.tune.trials import score
+from matinee.storage.folder import read_run
+from matinee.training.driver import check_job
+from matinee.training.plan import Plan
+from matinee.training.progress import Show
+from matinee.training.run import Job, Run
+
+
+class TrialRunner:
+    def __init__(self, start: Job, source: Source, runner: Runner) -> None:
+        """It keeps nothing of `source` open, as a simulator may hold a port or a licence."""
+        self.start, self.env = start, source.record
+        self.evaluated = bool(start.options.eval_every)
+        self._task = Task(start, check_job(start, source)[0], source.record, source.is_ready_made)
+        self._spaces, self._own_count, self._runner = source.spaces, source.own_count, runner
+        self._show: Show | None = None
+        self._done = self._total = 0  # runs
+
+    def show_on(self, show: Show, done: int, total: int) -> None:
+        self._show, self._done, self._total = show, done, total
+
+    def finish(self) -> None:
+        self._done = self._total
+        self._tell("done", 0)
+
+    def config(self, settings: Mapping[str, Any]) -> Config:
+        return self.start.config.replace(**settings).resolve(self._own_count)
+
+    def seed(self, offset: int) -> int:
+        return (self.start.seed + offset) % 2**32
+
+    def train(
+        self,
+        wanted: Sequence[tuple[Mapping[str, Any], int]],
+        folder: SweepFolder | None,
+        doing: str,
+        callback: Callable[[Run], bool] | None = None,
+    ) -> list[Result]:
+        """For each pair of settings and seed, a run or what ended it. `folder` may hold some already."""
+        found = [self._find(settings, seed, folder, callback) for settings, seed in wanted]
+        tasks = [each for each in found if isinstance(each, Task)]
+        self._done += len(found) - len(tasks)
+        made = iter(self._runner.run(tasks, lambda steps, _: self._tell(doing, steps)))
+        self._done += len(tasks)
+        self._tell(doing, 0)
+        return [self._scorable(next(made) if isinstance(each, Task) else each) for each in found]
+
+    def _find(
+        self,
+        settings: Mapping[str, Any],
+        seed: int,
+        folder: SweepFolder | None,
+        callback: Callable[[Run], bool] | None,
+    ) -> Task | Result:
+        try:
+            config, out = self.config(settings), None
+            if folder:
+                path, config = folder.place(config, self.env, self.start.options, ())
+                out = path / f"seed-{seed}"
+            plan = Plan.of(config, self._spaces)
+        except UsageError as error:  # values that are each allowed, but not together
+            return error
+        job = dataclasses.replace(self.start, config=config, seed=seed, out=out, callback=callback)
+        return (out and read_run(job)) or self._task._replace(job=job, plan=plan)
+
+    def _scorable(self, result: Result) -> Result:
+        if isinstance(result, KeyboardInterrupt):  # which says nothing about the settings
+            raise result
+        if isinstance(result, Run) and math.isnan(score(result, self.evaluated)):
+            return RunError(f"No episode ended in {result.steps:,} steps, so there is no score. Raise steps.")
+        return result
+
+    def _tell(self, doing: str, steps: int) -> None:
+        if self._show:
+            budget = self.start.config.steps
+            made = self._done * budget + steps
+            self._show(made, lambda: f"{min(made / (self._total * budget), 1):.0%}  {doing}")

@@ -1,0 +1,1 @@
+"""Using a trained agent: acting, evaluating, watching and exporting."""

@@ -1,0 +1,70 @@
+"""From a jaxpr, which is JAX's record of the steps that a function took, to the nodes of a graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jax.extend.core import Literal
+
+from matinee.policy.export.graph import Graph, Tensor, Value, working_type
+from matinee.policy.export.rules import RULES, Equation, Unsupported
+
+# These only wrap a function, to compile it or to give it gradients. The value is the parameter that holds it.
+CALLS = {
+    "checkpoint": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "jit": "jaxpr",
+    "remat2": "jaxpr",
+}
+
+
+def translate(graph: Graph, traced: Any, arguments: Sequence[Any]) -> list[Any]:
+    """Add a jaxpr's steps to the graph, and return its results. Each is a `Tensor` or a constant."""
+    jaxpr, constants = getattr(traced, "jaxpr", traced), getattr(traced, "consts", ())
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+
+    def read(variable: Any) -> Any:
+        dtype = variable.aval.dtype
+        return np.asarray(variable.val, dtype) if isinstance(variable, Literal) else known[variable]
+
+    for equation in _needed(jaxpr):
+        results = _apply(graph, equation, [read(variable) for variable in equation.invars])
+        for variable, result in zip(equation.outvars, results, strict=True):
+            known[variable] = result if variable.aval.size else _empty(variable)
+    return [read(variable) for variable in jaxpr.outvars]
+
+
+def _needed(jaxpr: Any) -> list[Equation]:
+    """The steps that the results depend on. That leaves out the critic."""
+    wanted, needed = set(map(id, jaxpr.outvars)), []
+    for equation in reversed(jaxpr.eqns):
+        if any(id(variable) in wanted for variable in equation.outvars):
+            needed.append(equation)
+            wanted.update(id(variable) for variable in equation.invars)
+    return needed[::-1]
+
+
+def _apply(graph: Graph, equation: Equation, operands: list[Any]) -> list[Any]:
+    primitive, name = equation.primitive, equation.primitive.name
+    if not any(variable.aval.size for variable in equation.outvars):
+        return [_empty(variable) for variable in equation.outvars]
+    if name in CALLS:
+        return translate(graph, equation.params[CALLS[name]], operands)
+    if not any(isinstance(operand, Tensor) for operand in operands):
+        results = primitive.bind(*operands, **equation.params)  # it depends on the weights alone
+    elif name in RULES:
+        results = RULES[name](graph, equation, *map(as_value, operands))
+    else:
+        raise Unsupported(name)
+    return list(results) if primitive.multiple_results else [results]
+
+
+def as_value(x: Any) -> Value:
+    return x if isinstance(x, Tensor) else np.asarray(x, working_type(x.dtype))
+
+
+def _empty(variable: Any) -> np.ndarray:
+    """An array with no entries counts as a constant, since a runtime could not find its batch size."""
+    return np.zeros(variable.aval.shape, variable.aval.dtype)

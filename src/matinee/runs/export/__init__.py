@@ -1,1 +1,0 @@
-"""Policies as ONNX models. This package needs the onnx extra."""

@@ -1,0 +1,1 @@
+"""Where code runs: devices, the compile cache, processes and Ray."""

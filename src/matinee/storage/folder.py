@@ -1,0 +1,234 @@
+"""The run folder. docs/runs.md describes its files."""
+
+import contextlib
+import functools
+import itertools
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import filelock
+
+from matinee.errors import RunError, UsageError
+from matinee.storage.checkpoint import Checkpoint
+from matinee.storage.description import Description
+from matinee.storage.files import (
+    BEST,
+    CHECKPOINT,
+    CONFIG,
+    CURVE,
+    OUTCOME,
+    POLICY,
+    SEARCH,
+    SWEEP,
+    make_folder,
+    write_text,
+)
+from matinee.storage.logs import Outcome, check_episodes
+from matinee.storage.plots import plot_run
+from matinee.storage.policy_file import load_policy, save_policy
+from matinee.storage.tables import TABLES, Columns, as_csv, read_csv
+from matinee.storage.tensorboard import TensorBoard
+from matinee.training.episodes import Episodes
+from matinee.training.run import Job, Run, RunRecord
+
+LOCK = ".lock"
+LOCK_SECONDS = 1  # long enough for the workers of a killed sweep to notice, and let go
+FILES = (CONFIG, CHECKPOINT, POLICY, BEST, OUTCOME, CURVE, *(f"{name}.csv" for name in TABLES))
+
+
+def refuse_occupied(path: Path, *others: str) -> None:
+    for name in (*FILES, *others):
+        if os.path.lexists(path / name):
+            raise UsageError(
+                f"{path} already holds a run (it has {name}). Resume it, or choose another folder."
+            )
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other writers out of a folder. The system lets go if the process dies."""
+    make_folder(path)
+    lock = filelock.FileLock(path / LOCK)
+    try:
+        lock.acquire(LOCK_SECONDS)
+    except filelock.Timeout:
+        raise UsageError(f"{path} is in use by another process.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write in {path}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def last_checkpoint(path: Path) -> Checkpoint | None:
+    """None means that the run ended before its first, and so starts again."""
+    if (path / CHECKPOINT).exists():
+        return Checkpoint.load(path / CHECKPOINT)
+    if (path / POLICY).exists() and Outcome.read(path).status in ("finished", "stopped"):
+        raise UsageError(f"{path} has a policy but no {CHECKPOINT}, so training cannot go on from it.")
+    return None
+
+
+def read_run(job: Job) -> Run | None:
+    """The run that a job's folder holds, if it has nothing left to do, and no file to be made again."""
+    assert job.out is not None
+    try:
+        outcome = Outcome.read(job.out)
+        spent = (
+            outcome.status == "finished"
+            and outcome.steps - job.config.rollout_size < job.config.steps <= outcome.steps
+        )
+        if spent or (outcome.reached is not None and outcome.reached == job.options.stop_at):
+            return _read_files(job, job.out, outcome)
+    except UsageError:  # the checkpoint has all that the damaged file had
+        pass
+    return None
+
+
+def _read_files(job: Job, path: Path, outcome: Outcome) -> Run | None:
+    description = Description.read(path)
+    network = job.config.network if callable(job.config.network) else None
+    tables = {name: read_csv(path / f"{name}.csv", name, has_ended=False) for name in TABLES}
+    check_episodes(path / "episodes.csv", tables["episodes"], outcome)
+    if not tables["metrics"]:
+        return None
+    return Run(
+        job.config,
+        description.env,
+        job.seed,
+        outcome.status,
+        outcome.steps,
+        outcome.seconds,
+        outcome.device,
+        Episodes.of(tables.pop("episodes")),
+        **tables,
+        policy=load_policy(path / POLICY, network),
+        best_policy=load_policy(path / BEST, network) if (path / BEST).exists() else None,
+        out=path,
+        record=RunRecord(description, outcome),
+    )
+
+
+def save_run(run: Run, path: Path) -> Path:
+    """Write a run to a new folder: with a checkpoint, if it is still in memory or in the run's own folder."""
+    refuse_occupied(path, SWEEP, SEARCH)
+    checkpoint = run.record.checkpoint() if run.record.checkpoint else None
+    if not checkpoint and run.out and Checkpoint.steps_in(run.out / CHECKPOINT) == run.steps > 0:
+        checkpoint = Checkpoint.load(run.out / CHECKPOINT)
+    logs = {
+        "episodes": run.episodes.columns,
+        "metrics": run.metrics,
+        "evaluations": run.evaluations,
+        "timing": run.timing,
+    }
+    with locked(path):
+        folder = RunFolder(path, run.record.description, logs)
+        try:
+            folder.save(checkpoint, run, logs)
+        finally:
+            folder.close(run, plots=True)
+    return path
+
+
+class RunFolder:
+    """Writes a run's files. All but config.toml can be made again from the checkpoint.
+
+    Each file's failure is its own, and only that of a policy or the checkpoint is an error.
+    """
+
+    def __init__(self, path: Path, description: Description, logs: Mapping[str, Columns]) -> None:
+        """Take over a locked folder, and set its logs back to `logs`."""
+        self.path = path
+        self._board: TensorBoard | None = None
+        self._behind = set(logs)  # the logs whose files lack rows
+        self._warned: set[str] = set()
+        try:
+            write_text(path / CONFIG, description.toml())
+            (path / OUTCOME).unlink(missing_ok=True)
+        except OSError as error:
+            raise UsageError(f"Cannot write in {path}: {error.strerror or error}.") from error
+        self._catch_up(logs)
+        if description.options["tensorboard"]:
+            with self._optional("tensorboard"):
+                self._board = TensorBoard(path / "tensorboard", description.settings["steps"])
+                self._board.add(logs)
+
+    @contextlib.contextmanager
+    def _optional(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if name not in self._warned:
+                self._warned.add(name)
+                warnings.warn(
+                    f"Could not write {self.path / name} ({error}). The run is not harmed.", stacklevel=1
+                )
+
+    def set_aside(self, name: str, steps: int) -> None:
+        """Keep a policy that going on from this step would replace by another, and so lose."""
+        if (self.path / name).exists():
+            with self._optional(name):
+                label = f"{name.partition('.')[0]}-before-resuming-at-{steps}"
+                free = (self.path / f"{label}{'-again' * count}.safetensors" for count in itertools.count())
+                kept = (self.path / name).rename(next(file for file in free if not file.exists()))
+                warnings.warn(
+                    f"The run goes on from step {steps:,}. Its earlier {name} is now {kept}.", stacklevel=1
+                )
+
+    def _catch_up(self, logs: Mapping[str, Columns]) -> None:
+        for name in sorted(self._behind):
+            with self._optional(f"{name}.csv"):
+                if logs[name]:
+                    write_text(self.path / f"{name}.csv", as_csv(logs[name], header=True))
+                else:
+                    (self.path / f"{name}.csv").unlink(missing_ok=True)
+                self._behind.remove(name)
+
+    def append(self, rows: Mapping[str, Columns]) -> None:
+        """A log that cannot be written falls behind, until a save mends it."""
+        for name in rows.keys() - self._behind:
+            try:
+                with (self.path / f"{name}.csv").open("a", newline="", encoding="utf-8") as file:
+                    file.write(as_csv(rows[name], header=file.tell() == 0))
+            except OSError:
+                self._behind.add(name)
+        if self._board:
+            with self._optional("tensorboard"):
+                self._board.add(rows)
+
+    def save(self, checkpoint: Checkpoint | None, run: Run, logs: Mapping[str, Columns]) -> None:
+        """The most valuable file first. The checkpoint is by far the largest, and likeliest to fail."""
+        writers = {POLICY: functools.partial(save_policy, run.policy, steps=run.steps)}
+        if run.best_policy:
+            writers[BEST] = functools.partial(save_policy, run.best_policy)
+        if checkpoint:
+            writers[CHECKPOINT] = functools.partial(Checkpoint.save, checkpoint)
+        failures = {}
+        for name, write in writers.items():
+            try:
+                write(path=self.path / name)
+            except OSError as error:
+                failures[name] = error
+        self._catch_up(logs)
+        if failures:
+            kept = "Any earlier one is whole" if POLICY in failures else f"{POLICY} is saved"
+            raise RunError(
+                f"Could not save {' and '.join(failures)} of step {run.steps:,} in {self.path} "
+                f"({next(iter(failures.values()))}). {kept}."
+            )
+
+    def close(self, run: Run, plots: bool) -> None:
+        with self._optional(OUTCOME):
+            run.record.outcome.write(self.path)
+        if plots and run.steps:
+            with self._optional(CURVE):
+                plot_run(run, self.path / CURVE)
+
+    def abandon(self) -> None:
+        """Free the folder of a run that never took a step, so that it can be tried again."""
+        for name in (OUTCOME, CONFIG, LOCK):
+            with contextlib.suppress(OSError):
+                (self.path / name).unlink()

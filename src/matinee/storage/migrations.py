@@ -1,0 +1,80 @@
+"""Reading files of format 1 as today's. Their policies act exactly as they did."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from matinee.config.off_policy import LOWEST_ENTROPY
+from matinee.ops.extreme_rewards import NO_LIMIT, RewardMonitor
+from matinee.ops.outliers import ObservationMonitor
+from matinee.spaces import Findings, Spaces
+from matinee.storage.arrays import to_arrays
+from matinee.training.scaling import LONGEST_STRETCH, SHORTEST_STRETCH, STRETCHES, Watch
+
+Tensors = dict[str, np.ndarray]
+
+
+def settings_from_1(settings: Mapping[str, Any]) -> dict[str, Any]:
+    changed = dict(settings)
+    if changed.get("layer_norm") and str(changed.get("network")).startswith("custom:"):
+        changed["layer_norm"] = False  # it had no effect on a torso of the user's
+    if isinstance(changed.get("target_entropy"), float):
+        changed["target_entropy"] = max(changed["target_entropy"], LOWEST_ENTROPY)
+    return changed
+
+
+def spaces_from_1(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Nothing was looked at, and an action's bound counted as none if it was round and 1e9 or more."""
+    spaces = Spaces.from_data({**data, "findings": vars(Findings())})
+    boxes = [part.space for part in spaces.actions.parts if not part.categories]
+    is_none = np.zeros(spaces.actions.num_amounts, bool)
+    for side in ("low", "high"):
+        size = np.abs(np.concatenate([[], *(getattr(box, side).ravel() for box in boxes)])).clip(1, 1e30)
+        is_round = np.isclose(size, 10 ** np.log10(size).round(), rtol=1e-6)
+        is_round |= np.isclose(size, 2 ** np.log2(size).round(), rtol=1e-6)
+        is_none |= (size >= 0.99e9) & is_round
+    units = dict.fromkeys(np.flatnonzero(is_none).tolist(), 1.0)
+    return {**data, "findings": vars(Findings(units=units))}
+
+
+def normalizers_from_1(tensors: Mapping[str, np.ndarray], prefix: str) -> Tensors:
+    """The tensors, of which those under `prefix` are the normalisers'."""
+    changed = dict(tensors)
+    for name in [name for name in tensors if name.startswith(prefix) and name.endswith(".seen")]:
+        moments, (high, low) = name.removesuffix("seen"), changed.pop(name).tolist()
+        changed[moments + "size"] = np.full_like(changed[moments + "mean"], high * 2**32 + low)
+    if prefix + "observations.mean" in changed:
+        # With no extremes, nothing is squeezed, and features are clipped as they were.
+        for end in ("lowest", "highest"):
+            changed[f"{prefix}observations.{end}"] = changed[prefix + "observations.mean"].copy()
+        for field in ("mean", "unit", "variance", "size"):
+            changed[f"{prefix}observations.moments.{field}"] = changed.pop(f"{prefix}observations.{field}")
+    if prefix + "income.all_steps.mean" in changed:
+        for field in ("mean", "unit", "variance", "size"):
+            pieces = [
+                changed.pop(f"{prefix}income.{steps}.{field}") for steps in ("all_steps", "inner_steps")
+            ]
+            changed[f"{prefix}income.moments.{field}"] = np.append(*pieces)
+    if prefix + "returns.mean" in changed:
+        for field, value in (("threshold", NO_LIMIT), ("cap", NO_LIMIT), ("factor", 1)):
+            changed[f"{prefix}tempering.{field}"] = np.array(value, np.float32)
+    return changed
+
+
+def watch_after_1(state: Mapping[str, np.ndarray], settings: Mapping[str, Any], steps: int) -> Tensors:
+    """What a checkpoint lacks: a watch for outliers that has seen nothing, at the start of a stretch."""
+    mean = state.get("training.normalizers.observations.moments.mean")
+    rollout_size = settings["num_envs"] * settings["rollout_steps"]
+    before = min(max(steps // rollout_size, 1), STRETCHES * LONGEST_STRETCH)
+    watch = Watch(
+        None if mean is None else ObservationMonitor.empty(len(mean)),
+        RewardMonitor.empty() if settings["normalize_rewards"] else None,
+        rollout=jnp.int32(0),
+        rollouts=jnp.int32(max(before // STRETCHES, math.ceil(SHORTEST_STRETCH / rollout_size))),
+        before=jnp.int32(before),
+        period=jnp.float32(0),
+    )
+    return to_arrays({"training": {"watch": watch}})

@@ -1,0 +1,66 @@
+"""Pictures of runs. Matplotlib is slow to import, so it is imported only to draw."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matinee.runtime import garbage
+from matinee.storage.files import replacing
+from matinee.training.run import Run
+
+MAX_DOTS = 3000
+
+
+def new_figure(panels: int = 1, width: float = 6.0, columns: int = 2) -> tuple[Any, list[Any]]:
+    """A grid of panels that belongs to no window, and leaves pyplot's state alone."""
+    with garbage.paused():
+        from matplotlib.figure import Figure
+
+    columns = min(columns, panels)
+    rows = -(-panels // columns)
+    figure = Figure(figsize=(width * columns, 1 + 3.2 * rows), dpi=110, layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(panels)]
+    for panel in axes:
+        panel.grid(alpha=0.25)
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def label_steps(panel: Any, steps: int) -> None:
+    from matplotlib.ticker import EngFormatter
+
+    panel.set(xlabel="steps", xlim=(0, steps))
+    panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def plain(text: str) -> str:
+    """Text that Matplotlib will not read as a formula."""
+    return text.replace("$", r"\$")
+
+
+def trailing_mean(values: np.ndarray, window: int) -> np.ndarray:
+    """The mean of each value with up to `window − 1` before it."""
+    sums = np.concatenate([[0], np.cumsum(values, dtype=np.float64)])
+    ends = np.arange(1, len(sums))
+    starts = np.maximum(ends - window, 0)
+    return np.asarray((sums[ends] - sums[starts]) / (ends - starts))
+
+
+def plot_run(run: Run, path: Path) -> None:
+    """Each episode's return against steps, with a moving mean."""
+    figure, (panel,) = new_figure(width=7)
+    episodes = run.episodes
+    if len(episodes):
+        window = max(min(20, len(episodes)), len(episodes) // 100)
+        shown = np.unique(np.linspace(0, len(episodes) - 1, MAX_DOTS).astype(int))
+        panel.plot(episodes.step[shown], episodes.returns[shown], ".", ms=3, alpha=0.3, label="episode")
+        mean = trailing_mean(episodes.returns, window)
+        panel.plot(episodes.step[shown], mean[shown], color="C1", lw=2, label=f"mean of {window}")
+        panel.legend(frameon=False, loc="best")
+    else:
+        panel.text(0.5, 0.5, "No episode finished", ha="center", transform=panel.transAxes)
+    label_steps(panel, run.steps)
+    panel.set(ylabel="return", title=plain(f"{type(run.config).__name__} on {run.env.name}, seed {run.seed}"))
+    with replacing(path) as file:
+        figure.savefig(file)

@@ -1,0 +1,142 @@
+"""The policy file: weights and normalisers. Reading one imports and runs nothing that it names."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from matinee.config.env_record import callable_name
+from matinee.errors import NotNamed, UsageError
+from matinee.networks.actor_critic import ActorCritic
+from matinee.networks.actor_q import ActorQ
+from matinee.networks.agent import Networks
+from matinee.networks.layers import Architecture, CustomTorso
+from matinee.networks.normalizers import Normalizers
+from matinee.policy.policy import Policy
+from matinee.spaces import Spaces
+from matinee.storage import migrations
+from matinee.storage.arrays import named
+from matinee.storage.files import load_tensors, read_header, reading, save_tensors
+
+CUSTOM = "custom:"  # and then its name, is what a file calls a torso of the user's
+NETWORKS: dict[str, Callable[..., Networks]] = {
+    "actor_critic": ActorCritic,
+    "deterministic": ActorQ,
+    "squashed": ActorQ,
+}
+
+
+def network_name(network: str | Callable[..., Any]) -> str:
+    return (
+        network if isinstance(network, str) else CUSTOM + (callable_name(network) or type(network).__name__)
+    )
+
+
+def named_network(stored: str, given: Callable[..., Any] | None) -> str | Callable[..., Any]:
+    if not stored.startswith(CUSTOM):
+        return stored
+    if given is None:
+        raise NotNamed("network", "network", stored.removeprefix(CUSTOM))
+    return given
+
+
+def policy_tensors(policy: Policy) -> dict[str, np.ndarray]:
+    return _named(policy.weights)
+
+
+def _named(weights: tuple[Networks, Normalizers]) -> dict[str, np.ndarray]:
+    return named(dict(zip(("networks", "normalizers"), weights, strict=True)))
+
+
+def with_tensors(
+    like: tuple[Networks, Normalizers], tensors: Mapping[str, np.ndarray], masked: bool
+) -> Policy:
+    """A policy with weights of the same shapes. Those of `like` are never read, and may be only shapes."""
+    expected = _named(like)
+    found, wanted = ({(name, x.shape, x.dtype) for name, x in side.items()} for side in (tensors, expected))
+    if found != wanted:
+        raise UsageError(f"The policy's weight {min(found ^ wanted)[0]} does not fit its network.")
+    networks, normalizers = jax.tree.unflatten(jax.tree.structure(like), map(tensors.get, expected))
+    return Policy(networks, normalizers, masked)
+
+
+def own_classes(part: Any) -> list[str]:
+    """The names of the user's classes among some networks, other than in a torso."""
+    if isinstance(part, tuple | list):
+        return sorted({name for each in part for name in own_classes(each)})
+    if not isinstance(part, eqx.Module) or isinstance(part, CustomTorso):
+        return []
+    inner = own_classes([getattr(part, field.name, None) for field in dataclasses.fields(part)])
+    return inner if type(part).__module__.startswith("matinee.") else [type(part).__name__, *inner]
+
+
+def policy_steps(path: Path) -> float:
+    """The step that a run's policy is from: 0 if there is none to read, or it does not say."""
+    try:
+        return float(read_header(path, "policy")[1].get("steps") or 0)
+    except UsageError:
+        return 0
+
+
+def save_policy(policy: Policy, path: Path, steps: int | None = None) -> None:
+    networks, normalizers = policy.weights
+    architecture = dataclasses.replace(
+        networks.architecture, network=network_name(networks.architecture.network)
+    )
+    description = {
+        "architecture": dataclasses.asdict(architecture),
+        "own_classes": own_classes(networks),
+        "steps": steps,
+        "spaces": policy.spaces.data,
+        "masked": policy.masked,
+        "normalize_observations": normalizers.observations is not None,
+        "normalize_rewards": normalizers.returns is not None,
+        "center_rewards": normalizers.income is not None,
+    }
+    save_tensors(path, "policy", description, policy_tensors(policy))
+
+
+def load_policy(path: Path, network: Any) -> Policy:
+    """`network` is the user's torso, their class of networks, or a pair of the class and the torso."""
+    version, description, tensors = load_tensors(path, "policy")
+    with reading(path, "policy"):
+        if version == 1:
+            description["architecture"] = migrations.settings_from_1(description["architecture"])
+            description["spaces"] = migrations.spaces_from_1(description["spaces"])
+            tensors = migrations.normalizers_from_1(tensors, "normalizers.")
+        fields = description["architecture"]
+        own = description.get("own_classes", [])
+        make, network = network if isinstance(network, tuple) else (network, None) if own else (None, network)
+        if own and make is None:
+            raise NotNamed("class of networks", "network", own[0])
+        torso = named_network(fields["network"], network)
+        architecture = Architecture(**fields | {"hidden": tuple(fields["hidden"]), "network": torso})
+        if not own and architecture.kind not in NETWORKS:
+            raise UsageError(
+                f"{path} has networks of the kind {architecture.kind!r}, unknown to this Matinee."
+            )
+        architecture.check()
+        spaces = Spaces.from_data(description["spaces"], architecture.network)
+        switches = [
+            description[name] for name in ("normalize_observations", "normalize_rewards", "center_rewards")
+        ]
+        networks = _shapes(make if own else NETWORKS[architecture.kind], spaces, architecture)
+        if own_classes(networks) != own:
+            raise UsageError(
+                f"{path} needs networks of your own class {own[0]}, not {type(networks).__name__}."
+            )
+        normalizers = jax.eval_shape(lambda: Normalizers.empty(spaces, *switches))
+        return with_tensors((networks, normalizers), tensors, bool(description["masked"]))
+
+
+def _shapes(make: Callable[..., Networks], spaces: Spaces, architecture: Architecture) -> Networks:
+    try:
+        return make(None, spaces, architecture)
+    except TypeError as error:
+        raise UsageError(
+            f"network(None, spaces, architecture) must make the policy's networks. {error}"
+        ) from error

@@ -1,0 +1,1 @@
+"""The built-in simulators, written in JAX."""
