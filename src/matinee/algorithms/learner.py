@@ -7,6 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from matinee.config.base import Config
+from jaxtyping import PyTree
+from matinee.envs.rollout import Rollout as Rollout
+from matinee.networks.inputs import Features
 from matinee.networks.agent import Networks
 from matinee.networks.heads import draw_noise
 from matinee.networks.layers import Rng
@@ -17,37 +20,14 @@ Metrics = dict[str, Array]
 LOGGED = "logged"  # a metric that, where it is 0, keeps that rollout's diagnostics out of the log
 
 
-class Rollout(NamedTuple):
-    """T steps of N environments. Every array starts with the axes (T, N)."""
-
-    obs: Parts  # raw, and followed by the action mask if there is one
-    action: Array  # as `act` chose it, before scaling to the environment's bounds
-    extras: Any  # whatever else `act` returned
-    reward: Array  # raw
-    terminated: Array
-    truncated: Array
-    next_obs: Parts  # where the action led, also when that ended the episode
-    valid: Array  # False in a row that is no real transition
-
-    @property
-    def done(self) -> Array:
-        return self.terminated | self.truncated
-
-    def discount(self, config: Config) -> Array:
-        """The weight of each next state's value: γ, or 0 where nothing follows."""
-        ends = self.terminated if config.bootstrap_time_limit else self.done
-        return jnp.where(ends, 0, config.gamma)
-
-
 class Context(NamedTuple):
     """What the loop hands to `learn` besides the rollout."""
 
     normalizers: Normalizers  # their `features(obs)` is what the networks read
     key: Array  # new for each rollout
     lr_scale: Array  # the schedule's factor on learning rates
-    rescaled: Array | bool = (
-        False  # whether the rewards have just shrunk so far that their scale starts again
-    )
+    rescaled: Array | bool = False  # whether the rewards have just shrunk, and their scale starts again
+    in_actor_lane: bool | None = None  # then the critics stand still
 
 
 class HasNetworks(Protocol):
@@ -65,9 +45,9 @@ class Learner(abc.ABC, Generic[ConfigT, StateT]):
     Every method but `make_networks` is compiled, and there the config's floats are traced.
     """
 
-    REGISTRY: ClassVar[dict[type, type["Learner[Any, Any]"]]] = {}
+    REGISTRY: ClassVar[dict[type, type["AnyLearner"]]] = {}
     TOLERATES_LAG: ClassVar[bool] = False  # whether a rollout may come from the actor of one `learn` earlier
-    USES_MASKS: ClassVar[bool] = False  # whether an action mask may follow the features
+    USES_MASKS: ClassVar[bool] = False  # whether its networks obey the mask among their `Inputs`
 
     def __init_subclass__(cls, config: type[Config] | None = None) -> None:
         super().__init_subclass__()
@@ -89,23 +69,23 @@ class Learner(abc.ABC, Generic[ConfigT, StateT]):
         """Untrained networks, or a `UsageError` if the spaces do not suit the algorithm."""
 
     @abc.abstractmethod
-    def init(self, networks: Any) -> StateT:
+    def init(self, networks: PyTree) -> StateT:
         """The state before any learning."""
 
     @abc.abstractmethod
-    def actor(self, state: StateT) -> Any:
+    def actor(self, state: StateT) -> PyTree:
         """The small part of the state that `act` needs."""
 
-    def initial_carry(self) -> Any:
+    def initial_carry(self) -> PyTree:
         """What each of the N environments remembers at the start of an episode."""
         return ()
 
-    def draw_noise(self, key: Array) -> Any:
+    def draw_noise(self, key: Array) -> PyTree:
         """All the randomness that `act` needs for one rollout, with the leading axes (T, N)."""
         return draw_noise(self.spaces.actions, key, self.config.rollout_shape)
 
     @abc.abstractmethod
-    def act(self, actor: Any, carry: Any, features: Array, noise: Any) -> tuple[Array, Any, Any]:
+    def act(self, actor: PyTree, carry: PyTree, features: Features, noise: PyTree) -> tuple[Array, PyTree, PyTree]:
         """Choose for N environments. Returns the action, the next carry and extras for `learn`."""
 
     @abc.abstractmethod
@@ -119,10 +99,17 @@ class Learner(abc.ABC, Generic[ConfigT, StateT]):
         """
         return state
 
-    def running(self, state: StateT) -> Any:
-        """What `learn` carries for the N episodes under way, from zeros. Each actor has its own."""
+    def running(self, state: StateT) -> PyTree:
+        """The part of the state that belongs to the N unfinished episodes, such as their returns so far.
+
+        With `actors`, each has its own episodes, so this part is swapped in before learning from it.
+        It must start as zeros.
+        """
         return ()
 
-    def with_running(self, state: StateT, running: Any) -> StateT:
+    def with_running(self, state: StateT, running: PyTree) -> StateT:
         """The state with what `running` gave put back."""
         return state
+
+
+AnyLearner = Learner[Any, Any]

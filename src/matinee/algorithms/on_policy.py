@@ -1,15 +1,19 @@
 """What the on-policy algorithms share: their networks, how they act, and their advantages."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from matinee.algorithms.learner import Context, Learner, Metrics, Rollout
-from matinee.algorithms.optimizer import adam_init
-from matinee.config.on_policy import OnPolicy
+from matinee.algorithms.optimizer import Moments, adam_init
+from jaxtyping import PyTree
+from matinee.networks.inputs import Features
+from matinee.networks.normalizers import Normalizers
+from matinee.config.on_policy import Minibatched, OnPolicy
+from matinee.algorithms.lanes import Lanes
 from matinee.networks.actor_critic import ActorCritic, StochasticActor
 from matinee.networks.layers import Architecture, Rng
 from matinee.networks.memory import Past
@@ -19,19 +23,20 @@ from matinee.ops.shuffle import minibatch_indices, sequence_indices
 from matinee.ops.statistics import explained_variance, masked_mean
 
 ConfigT = TypeVar("ConfigT", bound=OnPolicy)
+MinibatchedT = TypeVar("MinibatchedT", bound=Minibatched)
 
 IMAGES_AT_ONCE = 64
 
 
 class OnPolicyState(NamedTuple):
     networks: ActorCritic
-    moments: Any  # Adam's
+    moments: Moments  # Adam's
 
 
 class Samples(NamedTuple):
     """A rollout ready for learning, with one row for each transition."""
 
-    features: Array
+    features: Features
     action: Array
     log_prob: Array  # under the policy that acted
     advantage: Array
@@ -56,6 +61,8 @@ class OnPolicyLearner(Learner[ConfigT, OnPolicyState]):
             config.network,
             shared=getattr(config, "shared", False),
             memory_size=config.recurrent_size,
+            critic_hidden=config.critic_hidden,
+            critic_only=config.critic_only,
         )
         return ActorCritic(rng, self.spaces, architecture, config.initial_std)
 
@@ -70,8 +77,8 @@ class OnPolicyLearner(Learner[ConfigT, OnPolicyState]):
         return jnp.zeros((self.config.rollout_shape[1], size), jnp.float32) if size else None
 
     def act(
-        self, actor: StochasticActor, carry: Any, features: Array, noise: Array
-    ) -> tuple[Array, Any, Any]:
+        self, actor: StochasticActor, carry: Array | None, features: Features, noise: Array
+    ) -> tuple[Array, Array | None, tuple[Array, Array | None]]:
         policy, memory = actor(features, carry)
         action = policy.sample(noise)
         return action, memory, (policy.log_prob(action), carry)
@@ -80,36 +87,44 @@ class OnPolicyLearner(Learner[ConfigT, OnPolicyState]):
         """Estimate a rollout's advantages with GAE, and say how well the critic foresaw its returns."""
         config, normalizers = self.config, context.normalizers
         log_probs, memories = rollout.extras
+        features, values, next_memories = self._read(networks, rollout, normalizers)
 
-        def rows(tree: Any) -> Any:
-            return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), tree)
-
-        def next_values(step: int | Array) -> Array:
+        def values_after(step: int | Array) -> Array:
             obs, memory = jax.tree.map(lambda array: array[step], (rollout.next_obs, next_memories))
             return networks(normalizers.features(obs), memory)[1]
 
-        # A whole rollout of images at once would fill the memory with copies and its layers' outputs.
-        if self.spaces.observations.images:
-            features, piece = jax.lax.map(normalizers.features, rollout.obs), IMAGES_AT_ONCE
-        else:
-            features, piece = normalizers.features(rollout.obs), None
-        judged = _in_pieces(lambda *inputs: networks(*inputs)[1:], rows((features, memories)), piece)
-        values, next_memories = jax.tree.map(lambda x: x.reshape(rollout.valid.shape + x.shape[1:]), judged)
         rewards = normalizers.tempered(rollout.reward, rollout.terminated, config.gamma)
         rewards = normalizers.for_critic(rewards, rollout.discount(config))
         if config.bootstrap_time_limit:
-            final_values = _only_where(rollout.truncated, next_values)
+            final_values = _only_where(rollout.truncated, values_after)
             rewards = bootstrap_truncated(
                 rewards, final_values, rollout.terminated, rollout.truncated, config.gamma
             )
         # An invalid row is made to end as foreseen, so that no advantage arises there or passes through.
         rewards, dones = jnp.where(rollout.valid, rewards, values), rollout.done | ~rollout.valid
-        advantages, targets = compute_gae(rewards, values, next_values(-1), dones, config.gamma, config.lam)
+        advantages, targets = compute_gae(rewards, values, values_after(-1), dones, config.gamma, config.lam)
         if config.normalize_advantages:
             advantages = normalize_advantages(advantages, valid=rollout.valid)
+
         past = None if memories is None else Past(memories, jnp.roll(dones, 1, axis=0).at[0].set(True))
         samples = Samples(features, rollout.action, log_probs, advantages, targets, rollout.valid, past)
-        return rows(samples), {"explained_variance": explained_variance(values, targets, rollout.valid)}
+        return _as_rows(samples), {"explained_variance": explained_variance(values, targets, rollout.valid)}
+
+    def _read(
+        self, networks: ActorCritic, rollout: Rollout, normalizers: Normalizers
+    ) -> tuple[Features, Array, Array | None]:
+        """Each step's features, its value, and the memory after it."""
+        _, memories = rollout.extras
+        if self.spaces.observations.images:
+            # A whole rollout of them at once would fill the memory with copies and the layers' outputs.
+            features = jax.lax.map(normalizers.features, rollout.obs)
+            rows = _as_rows((features, memories))
+            outputs = jax.lax.map(lambda row: networks(*row)[1:], rows, batch_size=IMAGES_AT_ONCE)
+        else:
+            features = normalizers.features(rollout.obs)
+            outputs = networks(*_as_rows((features, memories)))[1:]
+        values, memories = jax.tree.map(lambda x: x.reshape(rollout.valid.shape + x.shape[1:]), outputs)
+        return features, values, memories
 
     def minibatches(self, key: Array, epochs: int) -> Array:
         """The rows of each minibatch: in any order, or for a recurrent policy in sequences."""
@@ -120,10 +135,26 @@ class OnPolicyLearner(Learner[ConfigT, OnPolicyState]):
         return minibatch_indices(key, config.rollout_size, config.update_size, epochs)
 
 
-def _in_pieces(function: Callable[..., Any], inputs: tuple[Any, ...], piece: int | None) -> Any:
-    if piece is None:
-        return function(*inputs)
-    return jax.lax.map(lambda row: function(*row), inputs, batch_size=piece)
+class Epochs(NamedTuple):
+    """Several passes over one rollout."""
+
+    samples: Samples
+    minibatches: Array  # the rows of each
+    lr_scale: Array
+    metrics: Metrics  # of the rollout itself
+
+
+class MinibatchLearner(OnPolicyLearner[MinibatchedT], Lanes[OnPolicyState, Epochs]):
+    """PPO, TNPG and TRPO. Once the advantages are known, their actor and critic need nothing of each other."""
+
+    def prepare(self, state: OnPolicyState, rollout: Rollout, context: Context) -> tuple[OnPolicyState, Epochs]:
+        samples, metrics = self.samples(state.networks, rollout, context)
+        return state, Epochs(samples, self.minibatches(context.key, self.config.epochs), context.lr_scale, metrics)
+
+
+def _as_rows(tree: PyTree) -> PyTree:
+    """From the axes (T, N, ...) to (T · N, ...)."""
+    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), tree)
 
 
 def _only_where(needed: Array, row_at: Callable[[Array], Array]) -> Array:

@@ -5,15 +5,27 @@ import jax.numpy as jnp
 from jax import Array
 
 from matinee.algorithms.learner import Context, Metrics, Rollout
-from matinee.algorithms.on_policy import OnPolicyLearner, OnPolicyState, Samples, estimate_kl, loss_metrics
-from matinee.algorithms.optimizer import adam_step
+from matinee.algorithms.on_policy import Epochs, MinibatchLearner, OnPolicyState, Samples, estimate_kl, loss_metrics
+from matinee.algorithms.optimizer import Moments, adam_step, join_moments, split_moments
+from jaxtyping import PyTree
+from collections.abc import Callable
+from typing import NamedTuple
 from matinee.config.on_policy import PPO
 from matinee.networks.actor_critic import ActorCritic
 from matinee.ops.losses import clipped_objective, joint_loss
 from matinee.ops.statistics import masked_mean
 
 
-class PPOLearner(OnPolicyLearner[PPO], config=PPO):
+CRITIC_METRICS = ("value_loss", "grad_norm")
+
+
+class Trained(NamedTuple):
+    weights: PyTree
+    moments: Moments
+    metrics: Metrics  # of each minibatch
+
+
+class PPOLearner(MinibatchLearner[PPO], config=PPO):
     def loss(self, networks: ActorCritic, batch: Samples) -> tuple[Array, Metrics]:
         config = self.config
         policy, values, _ = networks(batch.features, batch.past)
@@ -36,20 +48,49 @@ class PPOLearner(OnPolicyLearner[PPO], config=PPO):
             "clip_fraction": masked_mean(jnp.abs(ratios - 1) > config.clip, batch.valid),
         }
 
+    def train(
+        self, weights: PyTree, moments: Moments, epochs: Epochs, networks_with: Callable[[PyTree], ActorCritic]
+    ) -> Trained:
+        """`epochs` passes over the rollout, with a gradient step for `weights` on each minibatch."""
+        rate, max_grad_norm = self.config.lr * epochs.lr_scale, self.config.max_grad_norm
+
+        def minibatch_step(carried: tuple[PyTree, Moments], rows: Array) -> tuple[tuple[PyTree, Moments], Metrics]:
+            (weights, moments), batch = carried, epochs.samples.take(rows)
+            grads, metrics = jax.grad(lambda each: self.loss(networks_with(each), batch), has_aux=True)(weights)
+            weights, moments, grad_norm = adam_step(weights, moments, grads, rate, max_grad_norm)
+            return (weights, moments), metrics | {"grad_norm": grad_norm}
+
+        (weights, moments), metrics = jax.lax.scan(minibatch_step, (weights, moments), epochs.minibatches)
+        return Trained(weights, moments, metrics)
+
     def learn(
         self, state: OnPolicyState, rollout: Rollout, context: Context
     ) -> tuple[OnPolicyState, Metrics]:
-        """`epochs` passes over the rollout, with a gradient step on each minibatch."""
+        state, epochs = self.prepare(state, rollout, context)
+        if self.has_lanes:
+            return self.in_turn(state, epochs)
+        networks, moments, metrics = self.train(state.networks, state.moments, epochs, lambda whole: whole)
+        return OnPolicyState(networks, moments), epochs.metrics | jax.tree.map(jnp.mean, metrics)
+
+    # An actor and a critic that share no weights are trained apart, each clipped by its own gradient's norm.
+
+    @property
+    def has_lanes(self) -> bool:
         config = self.config
-        samples, metrics = self.samples(state.networks, rollout, context)
+        return not (config.shared or config.recurrent_size or self.spaces.observations.shared_view.images)
 
-        def minibatch_step(state: OnPolicyState, indices: Array) -> tuple[OnPolicyState, Metrics]:
-            grads, metrics = jax.grad(self.loss, has_aux=True)(state.networks, samples.take(indices))
-            networks, moments, grad_norm = adam_step(
-                state.networks, state.moments, grads, config.lr * context.lr_scale, config.max_grad_norm
-            )
-            return OnPolicyState(networks, moments), metrics | {"grad_norm": grad_norm}
+    def actor_lane(self, state: OnPolicyState, work: Epochs, block: Array | int) -> Trained:
+        networks, (moments, _) = state.networks, split_moments(state.moments, state.networks.actor)
+        trained = self.train(networks.actor, moments, work, lambda actor: networks.replace(actor=actor))
+        return trained._replace(metrics={name: x for name, x in trained.metrics.items() if name != "value_loss"})
 
-        indices = self.minibatches(context.key, config.epochs)
-        state, per_minibatch = jax.lax.scan(minibatch_step, state, indices)
-        return state, metrics | jax.tree.map(jnp.mean, per_minibatch)
+    def critic_lane(self, state: OnPolicyState, work: Epochs, block: Array | int) -> Trained:
+        networks, (_, moments) = state.networks, split_moments(state.moments, state.networks.actor)
+        trained = self.train(networks.critic, moments, work, lambda critic: networks.replace(critic=critic))
+        return trained._replace(metrics={name: x for name, x in trained.metrics.items() if name in CRITIC_METRICS})
+
+    def join(self, state: OnPolicyState, work: Epochs, actor: Trained, critic: Trained) -> tuple[OnPolicyState, Metrics]:
+        networks = state.networks.replace(actor=actor.weights, critic=critic.weights)
+        grad_norm = jnp.hypot(actor.metrics["grad_norm"], critic.metrics["grad_norm"])
+        metrics = jax.tree.map(jnp.mean, actor.metrics | critic.metrics | {"grad_norm": grad_norm})
+        return OnPolicyState(networks, join_moments(actor.moments, critic.moments)), work.metrics | metrics

@@ -1,12 +1,21 @@
-"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018, "Algorithms and Applications")."""
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018, "Algorithms and Applications").
 
+The comments give the lines of its algorithm 1. The training loop has the outer ones: it acts through
+`explore`, stores each transition, and calls `update` for each gradient step.
+"""
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.lax import stop_gradient
 
-from matinee.algorithms.learner import Metrics
-from matinee.algorithms.off_policy import Minibatch, OffPolicyLearner
+from matinee.algorithms.learner import Context, Metrics
+from matinee.algorithms.off_policy import Minibatch, OffPolicyLearner, every
+from matinee.algorithms.off_policy_state import Learning
+from matinee.networks.inputs import Features
+from matinee.replay.buffer import Replay
+from matinee.algorithms.off_policy_state import OffPolicyState
+from matinee.algorithms.optimizer import adam_init, adam_step
 from matinee.config.off_policy import SAC
 from matinee.networks.actor_q import ActorQ, SquashedActor
 from matinee.networks.layers import Rng
@@ -17,22 +26,38 @@ class SACLearner(OffPolicyLearner[SAC], config=SAC):
     ACTOR_METRICS = ("entropy", "temperature")
 
     def make_networks(self, rng: Rng) -> ActorQ:
-        return ActorQ(
-            rng, self.spaces, self.architecture("squashed", critics=2), self.config.initial_temperature
-        )
+        """The policy π_φ, which also holds log α, and two critics Q_θ1 and Q_θ2."""
+        architecture = self.architecture("squashed", critics=2)
+        return ActorQ(rng, self.spaces, architecture, self.config.initial_temperature)
 
-    def explore(self, actor: SquashedActor, features: Array, noise: Array, spread: Array) -> Array:
+    def init(self, networks: ActorQ) -> OffPolicyState:
+        """Targets θ̄_i ← θ_i and an empty replay buffer, as for all four. α gets an optimizer of its own."""
+        state = super().init(networks)
+        moments = adam_init(networks.actor.log_temperature)
+        return state._replace(learning=state.learning._replace(temperature_moments=moments))
+
+    def explore(self, actor: SquashedActor, features: Features, noise: Array, spread: Array) -> Array:
+        """a ~ π_φ(·|s). `noise / spread` is a standard normal draw."""
         return actor(features).sample(noise / spread)
+
+    def update(self, learning: Learning, replay: Replay, context: Context) -> Learning:
+        config = self.config
+        batch = self.sample(learning, replay, context)
+        learning, batch = self.critic_step(self.critic_loss, learning, batch, context)  # θ_i ← θ_i − λ ∇J_Q
+
+        def actor_temperature_and_targets(learning: Learning) -> Learning:
+            learning = self.actor_step(self.actor_loss, learning, batch, context)  # φ ← φ − λ ∇J_π
+            learning = self.temperature_step(learning, batch, context)  # α ← α − λ ∇J(α)
+            return learning.average_targets(config.tau)  # θ̄_i ← τθ_i + (1 − τ)θ̄_i
+
+        return every(config.actor_delay, actor_temperature_and_targets, learning)  # the paper's delay is 1
 
     def critic_loss(
         self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array
     ) -> tuple[Array, Array]:
-        """Equation 5: regress on y = r + γ (min_i Q′_i(s′, a′) − α log π(a′|s′)), with a′ ~ π.
-
-        Over n steps, the states on the way earn their entropy too.
-        """
+        """J_Q, equation 5: regress on y = r + γ (min_i Q_θ̄i(s′, a′) − α log π(a′|s′)), with a′ ~ π."""
         temperature, reward = jnp.exp(networks.actor.log_temperature), batch.reward
-        if batch.passed_features is not None:
+        if batch.passed_features is not None:  # with `n_step` above 1, the states on the way earn entropy too
             _, log_prob = networks.actor.draw(batch.passed_features, jax.random.fold_in(key, 1))
             reward -= batch.passed_weight * temperature * log_prob
         next_action, log_prob = networks.actor.draw(batch.next_features, key)
@@ -40,12 +65,21 @@ class SACLearner(OffPolicyLearner[SAC], config=SAC):
         return td_loss(networks.q_values(batch.features, batch.action), reward + batch.discount * soft_value)
 
     def actor_loss(self, networks: ActorQ, batch: Minibatch, key: Array) -> tuple[Array, Metrics]:
-        """Equation 9, α log π(a|s) − min_i Q_i(s, a), plus equation 18, which moves α."""
+        """J_π, equation 9: α log π(a|s) − min_i Q_θi(s, a), with a ~ π by reparameterisation."""
         action, log_prob = networks.actor.draw(batch.features, key)
-        log_temperature = networks.actor.log_temperature
-        temperature = stop_gradient(jnp.exp(log_temperature))
+        temperature = jax.lax.stop_gradient(jnp.exp(networks.actor.log_temperature))
         loss = batch.mean(temperature * log_prob - networks.q_values(batch.features, action).min(axis=0))
-        # α rises while entropy is below its target, and falls above it. The term's value is always 0.
-        surplus = batch.mean(-log_prob - self.config.target_entropy * self.spaces.actions.size)
-        loss += (log_temperature - stop_gradient(log_temperature)) * stop_gradient(surplus)
         return loss, {"entropy": -batch.mean(log_prob), "temperature": temperature}
+
+    def temperature_step(self, learning: Learning, batch: Minibatch, context: Context) -> Learning:
+        """J(α), equation 18, taken in log α: α rises while entropy is below its target, and falls above."""
+        config, networks = self.config, learning.networks
+        entropy = learning.metrics["entropy"]  # as `actor_loss` has just measured it
+        target = batch.mean(jnp.float32(config.target_entropy * self.spaces.actions.size))
+        gradient = entropy - target  # of log α · (entropy − target)
+        rate = config.actor_lr * context.lr_scale
+        log_temperature, moments, _ = adam_step(
+            networks.actor.log_temperature, learning.temperature_moments, gradient, rate, None
+        )
+        networks = eqx.tree_at(lambda tree: tree.actor.log_temperature, networks, log_temperature)
+        return learning._replace(networks=networks, temperature_moments=moments)

@@ -1,11 +1,20 @@
-"""Twin delayed DDPG (Fujimoto, van Hoof and Meger 2018, algorithm 1). The delay is `actor_delay`."""
+"""Twin delayed DDPG (Fujimoto, van Hoof and Meger 2018).
+
+The comments give the lines of its algorithm 1. The training loop has the outer ones: it starts the targets as
+copies, acts, stores each transition, and calls `update` for each gradient step. Exploration and the actor's
+loss are DDPG's, in ddpg.py.
+"""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from matinee.algorithms.ddpg import DeterministicLearner
-from matinee.algorithms.off_policy import Minibatch
+from matinee.algorithms.learner import Context, Metrics
+from matinee.algorithms.off_policy import Minibatch, OffPolicyLearner, every
+from matinee.algorithms.off_policy_state import Learning
+from matinee.networks.inputs import Features
+from matinee.replay.buffer import Replay
 from matinee.config.off_policy import TD3
 from matinee.networks.actor_q import ActorQ
 from matinee.networks.layers import Rng
@@ -14,12 +23,24 @@ from matinee.ops.losses import td_loss
 
 class TD3Learner(DeterministicLearner[TD3], config=TD3):
     def make_networks(self, rng: Rng) -> ActorQ:
+        """The actor π_φ and two critics, Q_θ1 and Q_θ2."""
         return ActorQ(
             rng, self.spaces, self.architecture("deterministic", critics=2), self.config.noise_scale
         )
 
+    def update(self, learning: Learning, replay: Replay, context: Context) -> Learning:
+        config = self.config
+        batch = self.sample(learning, replay, context)  # a random minibatch of transitions
+        learning, batch = self.critic_step(self.critic_loss, learning, batch, context)  # θ_i ← argmin (y − Q_θi)²
+
+        def actor_and_targets(learning: Learning) -> Learning:
+            learning = self.actor_step(self.actor_loss, learning, batch, context)  # φ climbs Q_θ1(s, π_φ(s))
+            return learning.average_targets(config.tau)  # θ′_i ← τθ_i + (1 − τ)θ′_i, and φ′ likewise
+
+        return every(config.actor_delay, actor_and_targets, learning)  # "if t mod d", with d = 2 by default
+
     def smooth(self, actions: Array, key: Array) -> Array:
-        """Blur target actions, so that the actor cannot exploit a narrow peak in a critic's error."""
+        """ã = a + clip(N(0, σ̃), −c, c), so that the actor cannot exploit a narrow peak in a critic's error."""
         limit = self.config.target_noise_clip
         noise = self.config.target_noise * jax.random.normal(key, actions.shape, jnp.float32)
         return jnp.clip(actions + jnp.clip(noise, -limit, limit), -1, 1)
@@ -27,7 +48,7 @@ class TD3Learner(DeterministicLearner[TD3], config=TD3):
     def critic_loss(
         self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array
     ) -> tuple[Array, Array]:
-        """Regress both critics on y = r + γ min_i Q′_i(s′, μ′(s′) + ε)."""
+        """Regress both critics on y = r + γ min_i Q_θ′i(s′, ã), where ã is π_φ′(s′) smoothed."""
         next_action = self.smooth(targets.actor(batch.next_features), key)
         next_q = targets.q_values(batch.next_features, next_action).min(axis=0)
         return td_loss(

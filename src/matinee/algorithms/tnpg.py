@@ -1,7 +1,7 @@
 """Truncated natural policy gradient (Duan et al. 2016, section 4.2)."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +9,11 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from matinee.algorithms.learner import Context, Metrics, Rollout
-from matinee.algorithms.on_policy import OnPolicyLearner, OnPolicyState, Samples
-from matinee.algorithms.optimizer import adam_init, adam_step
+from matinee.algorithms.on_policy import Epochs, MinibatchLearner, OnPolicyState
+from matinee.algorithms.optimizer import Moments, adam_init, adam_step
 from matinee.config.on_policy import TNPG, NaturalGradient
-from matinee.networks.actor_critic import ActorCritic, StochasticActor
+from matinee.networks.actor_critic import ActorCritic, StochasticActor, ValueCritic
+from jaxtyping import PyTree
 from matinee.ops.losses import squared_error
 from matinee.ops.natural_gradient import fisher_product, natural_step
 from matinee.ops.statistics import masked_mean
@@ -21,9 +22,10 @@ ConfigT = TypeVar("ConfigT", bound=NaturalGradient)
 
 # From a fraction of the full step to the surrogate's gain, and the mean KL divergence, that it brings.
 Trial = Callable[[Array], tuple[Array, Array]]
+Fitting = tuple[ValueCritic, Moments]
 
 
-class NaturalGradientLearner(OnPolicyLearner[ConfigT]):
+class NaturalGradientLearner(MinibatchLearner[ConfigT]):
     def init(self, networks: ActorCritic) -> OnPolicyState:
         return OnPolicyState(networks, adam_init(networks.critic))
 
@@ -34,18 +36,15 @@ class NaturalGradientLearner(OnPolicyLearner[ConfigT]):
     def learn(
         self, state: OnPolicyState, rollout: Rollout, context: Context
     ) -> tuple[OnPolicyState, Metrics]:
-        samples, metrics = self.samples(state.networks, rollout, context)
-        actor, actor_metrics = self.improve_actor(state.networks.actor, samples, context)
-        state, value_loss = self.fit_critic(state, samples, context)
-        state = state._replace(networks=state.networks.replace(actor=actor))
-        return state, metrics | actor_metrics | {"value_loss": value_loss}
+        return self.in_turn(*self.prepare(state, rollout, context))
 
-    def improve_actor(self, actor: StochasticActor, batch: Samples, context: Context) -> tuple[Any, Metrics]:
-        config = self.config
-        params, unravel = ravel_pytree(actor)
-        max_kl = config.max_kl * context.lr_scale
+    def actor_lane(self, state: OnPolicyState, work: Epochs, block: Array | int) -> tuple[StochasticActor, Metrics]:
+        """One natural-gradient step on the whole rollout."""
+        config, batch = self.config, work.samples
+        params, unravel = ravel_pytree(state.networks.actor)
+        max_kl = config.max_kl * work.lr_scale
 
-        def policy_of(params: Array) -> Any:
+        def policy_of(params: Array) -> PyTree:
             return unravel(params)(batch.features)[0]
 
         def surrogate(params: Array) -> Array:
@@ -72,27 +71,29 @@ class NaturalGradientLearner(OnPolicyLearner[ConfigT]):
             "grad_norm": jnp.linalg.norm(gradient),
         }
 
-    def fit_critic(
-        self, state: OnPolicyState, samples: Samples, context: Context
-    ) -> tuple[OnPolicyState, Array]:
-        """The critic reads images through the actor's layers, which only the natural step may change."""
-        config, networks = self.config, state.networks
-        samples = samples._replace(features=networks.actor.vision(samples.features))
+    def critic_lane(self, state: OnPolicyState, work: Epochs, block: Array | int) -> tuple[Fitting, Array]:
+        """Regression on the returns, by minibatches. Also gives each one's loss."""
+        config, samples = self.config, work.samples
+        # The critic reads images through the actor's layers, which only the natural step may change.
+        percepts, _ = state.networks.actor.perceive(samples.features, None)
 
-        def minibatch_step(carried: tuple[Any, Any], indices: Array) -> tuple[tuple[Any, Any], Array]:
-            (critic, moments), batch = carried, samples.take(indices)
+        def minibatch_step(fitting: Fitting, rows: Array) -> tuple[Fitting, Array]:
+            (critic, moments), batch = fitting, samples.take(rows)
 
-            def loss_of(critic: Any) -> Array:
-                values = critic.head(critic.torso(batch.features))[..., 0]
-                return squared_error(values, batch.target, batch.valid)
+            def loss_of(critic: ValueCritic) -> Array:
+                return squared_error(critic(percepts[rows], batch.features), batch.target, batch.valid)
 
             loss, grads = jax.value_and_grad(loss_of)(critic)
-            rate = config.lr * context.lr_scale
-            return adam_step(critic, moments, grads, rate, config.max_grad_norm)[:2], loss
+            return adam_step(critic, moments, grads, config.lr * work.lr_scale, config.max_grad_norm)[:2], loss
 
-        indices = self.minibatches(context.key, config.epochs)
-        (critic, moments), losses = jax.lax.scan(minibatch_step, (networks.critic, state.moments), indices)
-        return OnPolicyState(networks.replace(critic=critic), moments), losses.mean()
+        return jax.lax.scan(minibatch_step, (state.networks.critic, state.moments), work.minibatches)
+
+    def join(
+        self, state: OnPolicyState, work: Epochs, actor: tuple[StochasticActor, Metrics], critic: tuple[Fitting, Array]
+    ) -> tuple[OnPolicyState, Metrics]:
+        (new_actor, metrics), ((new_critic, moments), losses) = actor, critic
+        networks = state.networks.replace(actor=new_actor, critic=new_critic)
+        return OnPolicyState(networks, moments), work.metrics | metrics | {"value_loss": losses.mean()}
 
 
 class TNPGLearner(NaturalGradientLearner[TNPG], config=TNPG):

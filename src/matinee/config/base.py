@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 from matinee.config.settings import Settings, setting
 from matinee.errors import UsageError
@@ -36,8 +36,14 @@ class Config(Settings):
     )
     gamma: float = setting(0.99, "Discount per step.", low=0, high=1)
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", low=1, high=8192)
+    critic_hidden: tuple[int, ...] | None = setting(
+        None, "Widths of the critic's hidden layers. None: as the actor's.", low=1, high=8192
+    )
+    critic_only: tuple[str, ...] | None = setting(
+        None, "Keys of a Dict observation that only the critic reads. The policy acts without them."
+    )
     activation: Literal["tanh", "relu", "elu", "silu"] = setting("tanh", "Activation of the hidden layers.")
-    network: str | Callable[..., Any] = setting(
+    network: str | Callable[..., object] = setting(
         "auto", "auto (cnn for images, else mlp), mlp, cnn, gru (A2C and PPO), or a torso of your own."
     )
     normalize_observations: bool = setting(True, "Standardise observations by their running statistics.")
@@ -58,7 +64,7 @@ class Config(Settings):
                 f"makes a torso, not {self.network!r}.{others}"
             )
         if self.num_envs and self.rollout_steps:
-            self._check_rollout(self.num_envs * self.rollout_steps)
+            self._check_rollout(self.rollout_size)
 
     def _check_rollout(self, size: int) -> None:
         if size > MAX_ROLLOUT:

@@ -1,6 +1,8 @@
 """Settings of the algorithms that learn from a replay buffer."""
 
 import dataclasses
+import itertools
+import math
 import warnings
 from typing import ClassVar, Literal, Self
 
@@ -9,6 +11,8 @@ from matinee.config.settings import setting
 from matinee.errors import UsageError
 
 LOWEST_ENTROPY = -3.5  # that of SAC's narrowest Gaussian
+# By the multiplications in a critic's pass over a minibatch: the updates that make a meeting of the lanes cheap.
+BLOCK_SIZES = ((8_000_000, 2), (1_500_000, 8), (300_000, 20))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,6 +42,13 @@ class OffPolicy(Config):
     actor_delay: int = setting(
         1, "Critic updates for each update of the actor and targets.", low=1, high=1000
     )
+    lane_updates: int | None = setting(
+        None,
+        "Updates that the actor and the critics make side by side, before each sees the other's weights. "
+        "0: the paper's order, on one core. None: the fewest that pay.",
+        low=0,
+        high=1000,
+    )
     noise: Literal["gaussian", "ou"] = setting("gaussian", "Independent noise, or Ornstein-Uhlenbeck.")
     ou_theta: float = setting(0.15, "Share of OU noise that fades at each step.", positive=True, high=1)
     layer_norm: bool = setting(
@@ -54,8 +65,27 @@ class OffPolicy(Config):
             raise UsageError(
                 f"batch_size is {self.batch_size:,}, but replay_size is only {self.replay_size:,}."
             )
-        if self.action_layer >= max(0 if callable(self.network) else len(self.hidden), 1):
+        usual_layers = () if callable(self.network) else self.hidden
+        critic_layers = usual_layers if self.critic_hidden is None else self.critic_hidden
+        if self.action_layer > 0 and self.action_layer >= len(critic_layers):
             raise UsageError(f"action_layer is {self.action_layer}, but the critic has no such hidden layer.")
+
+    @property
+    def block_size(self) -> int:
+        """What `lane_updates` comes to. It depends on the settings alone, and never on the machine."""
+        if self.lane_updates is not None:
+            return self.lane_updates
+        if self.prioritized or callable(self.network):  # each block would copy the priorities
+            return 0
+        widths = self.hidden if self.critic_hidden is None else self.critic_hidden
+        work = self.batch_size * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+        return next((size for least_work, size in BLOCK_SIZES if work >= least_work), 0)
+
+    @property
+    def rollout_shape(self) -> tuple[int, int]:
+        """(T, N) of a resolved config. Rollouts with fewer transitions than a block has updates are joined."""
+        steps, num_envs = super().rollout_shape
+        return steps * max(math.ceil(self.block_size / (steps * num_envs)), 1), num_envs
 
     def _check_rollout(self, size: int) -> None:
         super()._check_rollout(size)

@@ -34,6 +34,13 @@ class JointLoss(OnPolicy):
     shared: bool = setting(False, "One trunk with two heads, in place of two networks.")
     memory_size: int = setting(64, "Units of the GRU, if the network is gru.", low=1, high=8192)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.shared and (self.critic_only or self.critic_hidden is not None):
+            raise UsageError(
+                "With shared=True the critic has no layers of its own, which critic_only and critic_hidden need."
+            )
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Minibatched(OnPolicy):

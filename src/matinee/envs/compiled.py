@@ -1,6 +1,8 @@
 """Environments written in JAX, which compile into the training loop."""
 
 import abc
+import dataclasses
+import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
@@ -12,8 +14,11 @@ from jax import Array
 from matinee.config.settings import Setting
 from matinee.envs.vector import with_traceback
 from matinee.errors import EnvError, MatineeError, UsageError
-from matinee.runtime.digest import traced_digest
-from matinee.spaces import Spaces
+from matinee.runtime.digest import own_code, traced_digest
+from jaxtyping import PyTree
+from matinee.envs.rollout import restart
+from matinee.spaces import Parts, Spaces
+from matinee.spaces.observations import wrong_shape
 
 MASK_METHOD = "action_masks"
 _SOME_KEY = jax.ShapeDtypeStruct((2,), jnp.uint32)
@@ -36,31 +41,39 @@ class CompiledEnv(eqx.Module):
         def action_space(self) -> gym.Space[Any]: ...
 
     @abc.abstractmethod
-    def reset(self, key: Array) -> Any:
+    def reset(self, key: Array) -> PyTree:
         """A state in which to start an episode."""
 
     @abc.abstractmethod
-    def observe(self, state: Any) -> Any:
+    def observe(self, state: PyTree) -> PyTree:
         """What the agent sees of a state."""
 
     @abc.abstractmethod
-    def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Array, Array]:
+    def step(self, state: PyTree, action: PyTree, key: Array) -> tuple[PyTree, Array, Array]:
         """The next state, the reward, and whether the task has terminated."""
 
 
-class Static(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Static:
     """All of an environment but its arrays: the key by which its compiled code is found again."""
 
-    fields: Any
+    fields: CompiledEnv
     time_limit: int | None  # often a class attribute, which a user may change between runs
-    code: str  # what its methods trace to, with any globals and class attributes that they read
+    code: str  # a hash of its methods, with any globals and class attributes that they read
 
-    def join(self, arrays: Any) -> CompiledEnv:
+    @property
+    def is_users(self) -> bool:
+        return not type(self.fields).__module__.startswith("matinee.")
+
+    def join(self, arrays: CompiledEnv) -> CompiledEnv:
         env: CompiledEnv = eqx.combine(self.fields, arrays)
         return env
 
+    def __repr__(self) -> str:
+        return repr((type(self.fields), vars(self.fields), self.time_limit, self.code))
 
-def partition(env: CompiledEnv) -> tuple[Any, Static]:
+
+def partition(env: CompiledEnv) -> tuple[CompiledEnv, Static]:
     """Split off the arrays of an environment, and refuse it if it breaks the protocol."""
     limit = Setting(low=1, high=2**31 - 1, type=int | None).check("max_episode_steps", _time_limit(env))
     arrays, fields = eqx.partition(env, eqx.is_array)
@@ -73,7 +86,7 @@ def partition(env: CompiledEnv) -> tuple[Any, Static]:
         ) from error
     try:
         if type(env).__module__.startswith("matinee."):  # tracing ours again would only cost time
-            return arrays, Static(fields, limit, "")
+            return arrays, Static(fields, limit, own_code(type(env).__module__))
         code = traced_digest(
             lambda arrays, key: _try_out(eqx.combine(fields, arrays), key), arrays, _SOME_KEY
         )
@@ -90,7 +103,7 @@ def _time_limit(env: CompiledEnv) -> int | None:
     return getattr(env, "max_episode_steps", None)
 
 
-def _try_out(env: CompiledEnv, key_data: Array) -> Any:
+def _try_out(env: CompiledEnv, key_data: Array) -> PyTree:
     """Call each method once, and check what it gives. This is only ever traced."""
     name, key = type(env).__name__, jax.random.wrap_key_data(key_data, impl="threefry2x32")
     actions = Spaces(env.observation_space, env.action_space).actions
@@ -105,7 +118,7 @@ def _try_out(env: CompiledEnv, key_data: Array) -> Any:
     if len(result) != 3 or any(jnp.size(number) != 1 for number in result[1:]):
         raise UsageError(f"{name}.step must return the next state, one reward and one terminated flag.")
 
-    def form(state: Any) -> Any:
+    def form(state: PyTree) -> PyTree:
         """As plain values, since the state's own class may define what equal means."""
         leaves, structure = jax.tree.flatten(state)
         return structure, [(jnp.shape(x), jnp.issubdtype(jnp.asarray(x).dtype, jnp.inexact)) for x in leaves]
@@ -121,14 +134,14 @@ def _try_out(env: CompiledEnv, key_data: Array) -> Any:
 class Slots(NamedTuple):
     """N running episodes."""
 
-    state: Any
+    state: PyTree
     elapsed: Array
 
 
 class StepResult(NamedTuple):
     """What one step did in each slot. `next_obs` is from before any reset."""
 
-    next_obs: Any
+    next_obs: PyTree
     reward: Array
     terminated: Array
     truncated: Array
@@ -139,7 +152,7 @@ def start(env: CompiledEnv, keys: Array) -> Slots:
     return Slots(jax.vmap(env.reset)(keys), jnp.zeros(len(keys), jnp.int32))
 
 
-def advance(env: CompiledEnv, slots: Slots, actions: Any, keys: Array) -> tuple[Slots, StepResult]:
+def advance(env: CompiledEnv, slots: Slots, actions: PyTree, keys: Array) -> tuple[Slots, StepResult]:
     """Step every slot, and apply the time limit."""
     state, reward, terminated = jax.vmap(env.step)(slots.state, actions, keys)
     elapsed = slots.elapsed + 1
@@ -156,10 +169,38 @@ def masks(env: CompiledEnv, slots: Slots) -> tuple[Array, ...]:
     return (jax.vmap(getattr(env, MASK_METHOD))(slots.state).reshape(len(slots.elapsed), -1).astype(bool),)
 
 
-def restart(done: Array, fresh: Any, running: Any) -> Any:
-    """Take `fresh` in the slots that are done, and `running` in the others."""
+def draw_keys(key: Array, *shape: int) -> Array:
+    """Keys of JAX's default kind, which some samplers, such as `jax.random.poisson`, insist on."""
+    keys: Array = jax.random.wrap_key_data(jax.random.bits(key, (*shape, 2), jnp.uint32), impl="threefry2x32")
+    return keys
 
-    def choose(new: Array, old: Array) -> Array:
-        return jnp.where(done.reshape(done.shape + (1,) * (old.ndim - 1)), new, old).astype(new.dtype)
 
-    return jax.tree.map(choose, fresh, running)
+class CompiledEnvs(NamedTuple):
+    """N copies in the rollout loop. Their state is `Slots`."""
+
+    env: CompiledEnv
+    spaces: Spaces
+    with_masks: bool
+
+    def draw(self, step_key: Array, reset_key: Array, shape: tuple[int, int]) -> tuple[Array, Slots]:
+        """For each step of each copy: a key, and the episode that would start after it."""
+        fresh = jax.vmap(functools.partial(start, self.env))(draw_keys(reset_key, *shape))
+        return draw_keys(step_key, *shape), fresh
+
+    def observe(self, state: Slots) -> Parts:
+        obs = self._parts(jax.vmap(self.env.observe)(state.state))
+        return obs + masks(self.env, state) if self.with_masks else obs
+
+    def step(self, state: Slots, actions: Parts, drawn: tuple[Array, Slots]) -> tuple[Slots, Array, StepResult]:
+        keys, fresh = drawn
+        state, result = advance(self.env, state, self.spaces.actions.nest(actions), keys)
+        done = result.terminated | result.truncated
+        return restart(done, fresh, state), done, result._replace(next_obs=self._parts(result.next_obs))
+
+    def _parts(self, obs: PyTree) -> Parts:
+        layout = self.spaces.observations
+        parts = tuple(jnp.asarray(x, part.dtype) for x, part in zip(layout.split(obs), layout.parts, strict=True))
+        for array, part in zip(parts, layout.parts, strict=True):
+            if array.shape[1:] != part.shape:
+                raise wrong_shape(part, array.shape[1:])
+        return parts

@@ -6,7 +6,7 @@ import sysconfig
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -39,37 +39,101 @@ class Step(NamedTuple):
         return self.game or (self.reward, self.terminated | self.truncated)
 
 
+class StepLog:
+    """Room for T steps of N environments, which write straight into it. Each array starts with (T, N).
+
+    `obs` and `mask` have one more row. Step t acts on their row t, and writes the next.
+    """
+
+    def __init__(self, spaces: Spaces, length: int, size: int, info_keys: int) -> None:
+        shape = length, size
+        self.obs = spaces.observations.empty(length + 1, size)
+        self.mask = np.ones((length + 1, size, spaces.actions.num_logits), bool)
+        self.has_masks = False  # whether any environment gave one
+        self.next_obs = spaces.observations.empty(*shape)
+        self.reward = np.zeros(shape)
+        self.terminated, self.truncated, self.restarted = np.zeros((3, *shape), bool)
+        self.valid = np.ones(shape, bool)
+        self.info = np.zeros((*shape, info_keys)) if info_keys else None
+        self.game: tuple[np.ndarray, np.ndarray] | None = None
+
+    def write(self, row: int, step: Step, slots: slice = slice(None)) -> None:
+        for next_obs, obs, led_to, seen in zip(self.next_obs, self.obs, step.next_obs, step.obs, strict=True):
+            next_obs[row, slots], obs[row + 1, slots] = led_to, seen
+        self.reward[row, slots], self.valid[row, slots] = step.reward, step.valid
+        self.terminated[row, slots], self.truncated[row, slots] = step.terminated, step.truncated
+        self.restarted[row, slots] = step.terminated | step.truncated | ~step.valid
+        if step.mask is not None:
+            self.mask[row + 1, slots], self.has_masks = step.mask, True
+        if self.info is not None:
+            self.info[row, slots] = step.info
+        if step.game:
+            self.game = self.game or (np.zeros_like(self.reward), np.zeros_like(self.valid))
+            self.game[0][row], self.game[1][row] = step.game
+
+    def read(self, row: int) -> Step:
+        return Step(
+            tuple([part[row] for part in self.next_obs]),
+            self.reward[row],
+            self.terminated[row],
+            self.truncated[row],
+            self.valid[row],
+            tuple([part[row + 1] for part in self.obs]),
+            self.mask[row + 1] if self.has_masks else None,
+            None if self.info is None else self.info[row],
+            self.game and (self.game[0][row], self.game[1][row]),
+        )
+
+
 class VectorEnvironment(abc.ABC):
     """N environments that restart by themselves."""
 
-    def __init__(self, spaces: Spaces, size: int) -> None:
+    def __init__(self, spaces: Spaces, size: int, info_keys: Sequence[str] = ()) -> None:
         self.spaces = spaces
         self.size = size
+        self.info_keys = info_keys
 
     @abc.abstractmethod
     def reset(self, seed: np.random.SeedSequence) -> tuple[Parts, np.ndarray | None]:
         """The first observations, and their action masks if there are any."""
 
     @abc.abstractmethod
-    def step(self, actions: Parts) -> Step: ...
+    def step_into(self, actions: Parts, log: StepLog, row: int) -> None:
+        """Take a step, and leave its values to `check`."""
+
+    def check(self, log: StepLog, rows: int) -> None:  # noqa: B027  (most have checked each step already)
+        """Raise an `EnvError` for the first unsound value in the latest steps, which fill so many rows."""
+
+    def new_log(self, length: int) -> StepLog:
+        return StepLog(self.spaces, length, self.size, len(self.info_keys))
+
+    def step(self, actions: Parts) -> Step:
+        """One step, checked at once."""
+        log = self.new_log(1)
+        self.step_into(actions, log, 0)
+        self.check(log, 1)
+        return log.read(0)
 
 
 class CheckedEnvironment(VectorEnvironment):
     """Turns whatever the environments get wrong into an `EnvError` that names the step and the slot."""
 
     def __init__(self, spaces: Spaces, size: int, info_keys: Sequence[str], first_slot: int = 0) -> None:
-        super().__init__(spaces, size)
-        self._info_keys = info_keys
+        super().__init__(spaces, size, info_keys)
         self._first_slot = first_slot  # where a worker's share begins
         self._slot: int | None = None  # the one being handled, if they are handled in turn
         self._mask: np.ndarray | None = None
-        self._steps = 0
+        self._steps = 0  # that are complete
+        layout, first = spaces.observations, spaces.observations.parts[0]
+        # That of an observation which can be copied as it is.
+        self._plain_shape = None if layout.is_nested or first.origin is not None else first.shape
+        self._takes_any_dtype = first.dtype.kind == "f"
 
     @abc.abstractmethod
     def _reset(self, seeds: list[int]) -> Parts: ...
 
     @abc.abstractmethod
-    def _step(self, actions: Parts) -> Step: ...
+    def _step_into(self, actions: Parts, log: StepLog, row: int) -> None: ...
 
     def reset(self, seed: np.random.SeedSequence) -> tuple[Parts, np.ndarray | None]:
         # Gymnasium would give slot i the seed + i, so that neighbouring seeds shared episodes.
@@ -79,59 +143,61 @@ class CheckedEnvironment(VectorEnvironment):
         try:
             obs = self._reset(seeds)
         except (Exception, SystemExit) as error:
-            raise self._failure(error) from error
-        self._check(obs)
+            raise self._failure(0, error) from error
+        if fault := self.spaces.observations.fault(obs):
+            raise self._error(0, fault[0], f"The {fault[1]}.")
         return obs, self._mask
 
-    def step(self, actions: Parts) -> Step:
-        self._steps, self._slot, self._mask = self._steps + 1, None, None
+    def step_into(self, actions: Parts, log: StepLog, row: int) -> None:
+        self._slot = self._mask = None
         try:
-            step = self._step(actions)
+            self._step_into(actions, log, row)
         except (Exception, SystemExit) as error:
-            raise self._failure(error) from error
-        if not math.sqrt(np.vdot(step.reward, step.reward)) < FLOAT32_MAX:
-            for slot in np.flatnonzero(~(np.abs(step.reward) < FLOAT32_MAX)).tolist():
-                raise self._error(slot, f"The reward is {step.reward[slot]}, which is not a finite float32.")
-        self._check(step.next_obs)
-        if step.obs is not step.next_obs:
-            self._check(step.obs)
-        return step
+            raise self._failure(self._steps + 1, error) from error
+        self._steps += 1
 
-    def _check(self, obs: Parts) -> None:
-        if fault := self.spaces.observations.fault(obs):
-            raise self._error(fault[0], f"The {fault[1]}.")
+    def check(self, log: StepLog, rows: int) -> None:
+        faults, rewards = [], log.reward[:rows].ravel()  # each with its index among all rows and slots
+        if not math.sqrt(np.vdot(rewards, rewards)) < FLOAT32_MAX:  # the quickest first look
+            for index in np.flatnonzero(~(np.abs(rewards) < FLOAT32_MAX))[:1]:
+                faults.append((int(index), f"reward is {rewards[index]}, which is not a finite float32"))
+        for obs in ([part[:rows] for part in log.next_obs], [part[1 : rows + 1] for part in log.obs]):
+            if fault := self.spaces.observations.fault(tuple(obs)):
+                faults.append(fault)
+        if faults:
+            index, cause = min(faults, key=lambda fault: fault[0])
+            row, slot = divmod(index, self.size)
+            raise self._error(self._steps - rows + row + 1, slot, f"The {cause}.")
 
-    def _error(self, slot: int | None, cause: str) -> EnvError:
+    def _error(self, step: int, slot: int | None, cause: str) -> EnvError:
         who = "The vector environment" if slot is None else f"Environment {self._first_slot + slot}"
-        when = f"step {self._steps:,}" if self._steps else "first reset"
+        when = f"step {step:,}" if step else "first reset"
         return EnvError(f"{who} failed at its {when}. {cause}")
 
-    def _failure(self, error: BaseException) -> EnvError:
+    def _failure(self, step: int, error: BaseException) -> EnvError:
         if isinstance(error, MatineeError):
-            return self._error(self._slot, str(error))
-        return with_traceback(self._error(self._slot, f"{type(error).__name__}: {error}"), error)
+            return self._error(step, self._slot, str(error))
+        return with_traceback(self._error(step, self._slot, f"{type(error).__name__}: {error}"), error)
 
-    def _read(self, obs: Any, batch_shape: tuple[int, ...]) -> Parts:
+    def _read(self, obs: object, batch_shape: tuple[int, ...]) -> Parts:
         parts, found = self.spaces.observations.read(obs)
         if found != batch_shape:
             raise wrong_shape(self.spaces.observations.parts[0], parts[0].shape, batch_shape)
         return parts
 
-    def _write(self, batch: Parts, slot: int, obs: Any) -> None:
-        """Copy one observation into a batch at once: the environment may reuse its array."""
-        layout, first = self.spaces.observations, batch[0]
+    def _write(self, arrays: Parts, index: int | tuple[int, int], obs: object) -> None:
+        """Copy one observation into its place at once: the environment may reuse its array."""
         if (
-            not layout.is_nested
-            and layout.parts[0].origin is None
-            and getattr(obs, "shape", None) == first.shape[1:]
-            and (first.dtype.kind == "f" or obs.dtype == first.dtype)
+            type(obs) is np.ndarray
+            and obs.shape == self._plain_shape
+            and (self._takes_any_dtype or obs.dtype == arrays[0].dtype)
         ):
-            first[slot] = obs
+            arrays[0][index] = obs
             return
-        for array, part in zip(batch, self._read(obs, ()), strict=True):
-            array[slot] = part
+        for array, part in zip(arrays, self._read(obs, ()), strict=True):
+            array[index] = part
 
-    def _allow(self, slot: int, mask: Any) -> None:
+    def _allow(self, slot: int, mask: object) -> None:
         if self._mask is None:
             self._mask = np.ones((self.size, self.spaces.actions.num_logits), bool)
         self._mask[slot] = self.spaces.actions.read_mask(mask)

@@ -1,7 +1,9 @@
 """The networks of the off-policy algorithms: an actor, and critics of its actions."""
 
 import dataclasses
-from typing import Any
+from jaxtyping import PyTree
+from matinee.networks.inputs import Features, Inputs, named
+from matinee.networks.memory import Memory
 
 import equinox as eqx
 import jax
@@ -10,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from matinee.networks.agent import Networks
-from matinee.networks.encoder import Encoder
-from matinee.networks.layers import Architecture, Linear, Rng, Torso, make_torso, uniform
+from matinee.networks.encoder import Encoder, for_critic, private_encoder
+from matinee.networks.layers import Architecture, Linear, Rng, Torso, Weights, make_torso, uniform
 from matinee.ops.distributions import Gaussian, SquashedGaussian
 from matinee.spaces import Spaces
 
@@ -25,11 +27,11 @@ class DeterministicActor(eqx.Module):
     torso: Torso
     head: Linear
 
-    def __call__(self, features: Array) -> Array:
+    def __call__(self, features: Features) -> Array:
         return jnp.tanh(self.unsquashed(features))
 
-    def unsquashed(self, features: Array) -> Array:
-        return self.head(self.torso(features))
+    def unsquashed(self, features: Features) -> Array:
+        return self.head(self.torso(named(features).shared))
 
 
 class SquashedActor(eqx.Module):
@@ -37,18 +39,18 @@ class SquashedActor(eqx.Module):
 
     torso: Torso
     head: Linear
-    log_temperature: Any
+    log_temperature: Weights
 
-    def __call__(self, features: Array) -> SquashedGaussian:
-        return _squashed(self.head(self.torso(features)))
+    def __call__(self, features: Features) -> SquashedGaussian:
+        return _squashed(self.head(self.torso(named(features).shared)))
 
-    def draw(self, features: Array, key: Array) -> tuple[Array, Array]:
+    def draw(self, features: Features, key: Array) -> tuple[Array, Array]:
         """An action for each row of a minibatch, and its log-probability.
 
         XLA vectorises only along the last axis, and an action has few components. So the batch goes last.
         """
-        outputs = self.head(self.torso(features)).T
-        noise = jax.random.normal(key, (len(outputs) // 2, len(features)), jnp.float32)
+        outputs = self.head(self.torso(named(features).shared)).T
+        noise = jax.random.normal(key, (len(outputs) // 2, outputs.shape[1]), jnp.float32)
         return jax.vmap(_draw, in_axes=1)(outputs, noise)
 
 
@@ -70,27 +72,31 @@ class QCritic(eqx.Module):
     before_action: Torso
     torso: Torso
     head: Linear
+    encoder: Encoder | None
 
-    def __init__(self, rng: Rng, inputs: int, actions: int, architecture: Architecture) -> None:
+    def __init__(self, rng: Rng, inputs: int, spaces: Spaces, architecture: Architecture) -> None:
+        self.encoder = private_encoder(rng, spaces)
+        inputs += self.encoder.size if self.encoder else 0
         hidden, split = architecture.hidden, architecture.action_layer
         below = dataclasses.replace(architecture, hidden=hidden[:split], network="mlp")
         above = dataclasses.replace(architecture, hidden=hidden[split:])
         self.before_action, width = make_torso(rng, inputs, below, HIDDEN)
-        self.torso, width = make_torso(rng, width + actions, above, HIDDEN)
+        self.torso, width = make_torso(rng, width + spaces.actions.size, above, HIDDEN)
         self.head = Linear(rng, width, architecture.atoms, HEAD)
 
-    def __call__(self, features: Array, action: Array) -> Array:
-        return self.head(self.torso(jnp.concatenate([self.before_action(features), action], axis=-1)))
+    def __call__(self, features: Features, action: Array) -> Array:
+        state = self.before_action(for_critic(named(features).shared, self.encoder, features))
+        return self.head(self.torso(jnp.concatenate([state, action], axis=-1)))
 
 
 class ActorQ(Networks):
-    """The actor and the critics all read what `vision` gives, and only the critics' loss trains it."""
+    """The actor and the critics all read what `encoder` gives, and only the critics' loss trains it."""
 
-    vision: Encoder
-    actor: Any  # a DeterministicActor or a SquashedActor
+    encoder: Encoder
+    actor: PyTree  # a DeterministicActor or a SquashedActor
     critics: tuple[QCritic, ...]
-    noise_scale: Any  # the spread of a deterministic actor's exploration
-    value_range: Any  # a categorical critic's first and last atom
+    noise_scale: Weights | None  # the spread of a deterministic actor's exploration
+    value_range: Weights | None  # a categorical critic's first and last atom
     architecture: Architecture = eqx.field(static=True)
 
     def __init__(
@@ -98,33 +104,40 @@ class ActorQ(Networks):
     ) -> None:
         """`exploration` is a deterministic actor's noise, or a squashed actor's temperature."""
         plain = dataclasses.replace(architecture, layer_norm=False)
-        self.vision = Encoder(rng, spaces.observations)
-        inputs, actions = self.vision.size, spaces.actions.size
+        self.encoder = Encoder(rng, spaces.observations.shared_view)
+        inputs, actions = self.encoder.size, spaces.actions.size
         torso, width = make_torso(rng, inputs, plain, HIDDEN)
         if architecture.kind == "squashed":
             head = Linear(rng, width, 2 * actions, HEAD)
-            self.actor, self.noise_scale = SquashedActor(torso, head, np.float32(np.log(exploration))), None
+            self.actor, self.noise_scale = SquashedActor(torso, head, np.array(np.log(exploration), np.float32)), None
         else:
             head = Linear(rng, width, actions, HEAD)
-            self.actor, self.noise_scale = DeterministicActor(torso, head), np.float32(exploration)
-        self.critics = tuple(QCritic(rng, inputs, actions, architecture) for _ in range(architecture.critics))
+            self.actor, self.noise_scale = DeterministicActor(torso, head), np.array(exploration, np.float32)
+        self.critics = tuple(QCritic(rng, inputs, spaces, architecture.of_critic) for _ in range(architecture.critics))
         self.value_range = np.array([-1, 1], np.float32) if architecture.atoms > 1 else None
         self.architecture = architecture
 
     @property
     def atoms(self) -> Array:
+        assert self.value_range is not None
         return jnp.linspace(self.value_range[0], self.value_range[1], self.architecture.atoms)
 
     def expectation(self, output: Array) -> Array:
         """The value that a critic's output stands for."""
         return output[..., 0] if self.value_range is None else (jax.nn.softmax(output) * self.atoms).sum(-1)
 
-    def q_values(self, features: Array, action: Array) -> Array:
+    def q_values(self, features: Features, action: Array) -> Array:
         """Each critic's Q(s, a), stacked on a new first axis."""
         return jnp.stack([self.expectation(critic(features, action)) for critic in self.critics])
 
-    def __call__(self, features: Array, memory: Any = None) -> tuple[Any, Array, None]:
-        seen = self.vision(features)
+    def encoded(self, features: Features) -> Features:
+        """With the codes of images in place of their pixels, as the actor and the critics take them."""
+        if isinstance(features, Inputs):
+            return features._replace(shared=self.encoder(features.shared))
+        return self.encoder(features)
+
+    def __call__(self, features: Features, memory: Memory = None) -> tuple[PyTree, Array, None]:
+        seen = self.encoded(features)
         output = self.actor(seen)
         policy = output if self.noise_scale is None else Gaussian(output, jnp.log(self.noise_scale))
         return policy, self.q_values(seen, policy.mode()).min(axis=0), None

@@ -1,7 +1,11 @@
 """What every algorithm's networks offer to a policy."""
 
 import abc
-from typing import Any, Self
+import copy
+from typing import Self
+from jaxtyping import PyTree
+from matinee.networks.inputs import Features
+from matinee.networks.memory import Memory
 
 import equinox as eqx
 from jax import Array
@@ -14,15 +18,14 @@ class Networks(eqx.Module):
 
     architecture: eqx.AbstractVar[Architecture]
 
-    def replace(self, **fields: Any) -> Self:
+    def replace(self, **fields: PyTree) -> Self:
         """A copy with some fields changed."""
-        changed: Self = eqx.tree_at(
-            lambda tree: [getattr(tree, name) for name in fields], self, [*fields.values()]
-        )
+        changed = copy.copy(self)
+        vars(changed).update(fields)
         return changed
 
     @abc.abstractmethod
-    def __call__(self, features: Array, memory: Any = None) -> tuple[Any, Array, Array | None]:
+    def __call__(self, features: Features, memory: Memory = None) -> tuple[PyTree, Array, Array | None]:
         """The actor's distribution, the critic's value of following it, and the memory after this step.
 
         The value is in units of the reward scale. The compiler drops whichever result is not used.

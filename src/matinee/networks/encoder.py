@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from matinee.networks.layers import Linear, Rng, orthogonal, relu
-from matinee.spaces.observations import Observations
+from matinee.networks.inputs import Features, named
+from matinee.spaces import Spaces
+from matinee.spaces.observations import View
 
 PATCH_CHANNELS, CHANNELS = 16, 32
 LARGEST_MAP = 144  # positions; layers halve each side until there are no more than this
@@ -23,7 +25,7 @@ def in_blocks(x: Array, side: int) -> Array:
     """
     *lead, height, width, channels = x.shape
     x = jnp.pad(x, [*[(0, 0)] * len(lead), (0, -height % side), (0, -width % side), (0, 0)])
-    rows, columns = -(-height // side), -(-width // side)
+    rows, columns = math.ceil(height / side), math.ceil(width / side)
     blocks = x.reshape(*lead, rows, side, columns, side * channels).swapaxes(-3, -2)
     return blocks.reshape(*lead, rows, columns, side * side * channels)
 
@@ -45,6 +47,10 @@ class Convolution(eqx.Module):
         return relu(a[:, :-1, :-1] + b[:, :-1, 1:] + c[:, 1:, :-1] + d[:, 1:, 1:])
 
 
+def _is_large(height: int, width: int) -> bool:
+    return height * width > LARGEST_MAP and min(height, width) > 3
+
+
 class ConvNet(eqx.Module):
     """On 84×84 pixels: 16 filters of 4×4 by 4, and 32 of 4×4 by 2.
 
@@ -60,12 +66,12 @@ class ConvNet(eqx.Module):
         self.patches = height, width, values = patches
         self.first, channels = Linear(rng, values, PATCH_CHANNELS, RELU), PATCH_CHANNELS
         layers: list[Convolution] = []
-        while (large := height * width > LARGEST_MAP and min(height, width) > 3) or not layers:
-            stride = 2 if large else 1
+        while _is_large(height, width) or not layers:
+            stride = 2 if _is_large(height, width) else 1
             layers.append(
                 Convolution(Linear(rng, stride**2 * channels, 4 * CHANNELS, orthogonal(1.0)), stride)
             )
-            height, width, channels = -(-height // stride) - 1, -(-width // stride) - 1, CHANNELS
+            height, width, channels = math.ceil(height / stride) - 1, math.ceil(width / stride) - 1, CHANNELS
         self.layers = tuple(layers)
         self.code = Linear(rng, height * width * channels, CODE_SIZE, RELU)
 
@@ -84,9 +90,9 @@ class Encoder(eqx.Module):
     nets: tuple[ConvNet, ...]
     passed: int = eqx.field(static=True)  # the features before the pixels
 
-    def __init__(self, rng: Rng, observations: Observations) -> None:
-        self.nets = tuple(ConvNet(rng, image.patches) for image in observations.images)
-        self.passed = observations.size - observations.num_pixels
+    def __init__(self, rng: Rng, view: View) -> None:
+        self.nets = tuple(ConvNet(rng, image.patches) for image in view.images)
+        self.passed = view.size - view.num_pixels
 
     @property
     def size(self) -> int:
@@ -95,5 +101,18 @@ class Encoder(eqx.Module):
     def __call__(self, features: Array) -> Array:
         outputs, start = [features[..., : self.passed]], self.passed
         for net in self.nets:
-            outputs.append(net(features[..., start : (start := start + math.prod(net.patches))]))
+            end = start + math.prod(net.patches)
+            outputs.append(net(features[..., start:end]))
+            start = end
         return jnp.concatenate(outputs, axis=-1)
+
+
+def private_encoder(rng: Rng, spaces: Spaces) -> Encoder | None:
+    """A critic's own, for what only it reads."""
+    return Encoder(rng, spaces.observations.private_view) if spaces.observations.private else None
+
+
+def for_critic(shared: Array, encoder: Encoder | None, features: Features) -> Array:
+    """What a critic has from the actor's side, and then what only it reads."""
+    private = named(features).critic_only
+    return shared if encoder is None or private is None else jnp.concatenate([shared, encoder(private)], axis=-1)

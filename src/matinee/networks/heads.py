@@ -1,6 +1,7 @@
 """The distribution that an action space calls for, and the noise to sample it with."""
 
-from typing import Any
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +11,14 @@ from jax import Array
 from matinee.ops.distributions import FORBIDDEN, Categorical, Gaussian, Product
 from matinee.spaces.actions import Actions
 
+Distribution = Categorical | Gaussian | Product
 
-def distribution(actions: Actions, output: Array, log_std: Any, mask: Array) -> Any:
-    """From a head's output: the logits, and then the means. An empty `mask` allows everything."""
+
+def distribution(actions: Actions, output: Array, log_std: Array, mask: Array | None) -> Distribution:
+    """From a head's output: the logits, and then the means."""
     logits, means = output[..., : actions.num_logits], output[..., actions.num_logits :]
-    if mask.shape[-1]:
-        logits = jnp.where(mask > 0, logits, FORBIDDEN)
+    if mask is not None:
+        logits = jnp.where(mask, logits, FORBIDDEN)
     if actions.is_one_index:
         return Categorical(logits)
     if not actions.counts:
@@ -35,7 +38,7 @@ def noise_sizes(actions: Actions) -> tuple[int, int]:
 
 def draw_noise(actions: Actions, key: Array, shape: tuple[int, ...]) -> Array:
     kinds = zip((jax.random.gumbel, jax.random.normal), noise_sizes(actions), strict=True)
-    needed: list[Any] = [(draw, size) for draw, size in kinds if size]
+    needed: list[tuple[Callable[..., Array], int]] = [(draw, size) for draw, size in kinds if size]
     keys = jax.random.split(key) if len(needed) > 1 else [key]
     drawn = [draw(key, (*shape, size), jnp.float32) for (draw, size), key in zip(needed, keys, strict=True)]
     return jnp.concatenate(drawn, axis=-1)

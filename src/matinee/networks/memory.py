@@ -1,6 +1,6 @@
 """The gated recurrent unit (Cho et al. 2014), which gives a policy memory."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -20,6 +20,9 @@ class Past(NamedTuple):
     fresh: Array  # True where a step does not follow the one before, and so starts from its own `memory`
 
 
+Memory = Array | Past | None
+
+
 class GRU(eqx.Module):
     from_input: Linear
     from_memory: Linear
@@ -32,19 +35,19 @@ class GRU(eqx.Module):
         self.from_memory = Linear(rng, size, 3 * size, orthogonal(1.0))
         # With gates half open, a cue would fade before any reward could show its worth
         # (Tallec and Ollivier 2018).
-        self.from_input.bias[:size] = np.linspace(0, np.log(LONGEST_START), size)
+        np.asarray(self.from_input.bias)[:size] = np.linspace(0, np.log(LONGEST_START), size)
 
     @property
     def size(self) -> int:
         return int(self.from_memory.weight.shape[0])
 
-    def __call__(self, x: Array, memory: Array | Past | None) -> Array:
+    def __call__(self, x: Array, memory: Memory) -> Array:
         """The memory after a step, or after each step of the sequences that have this `Past`."""
         driven = self.from_input(x)  # for all steps at once
         if not isinstance(memory, Past):
             return self._step(driven, jnp.zeros_like(driven[..., : self.size]) if memory is None else memory)
 
-        def step(running: Array, row: Any) -> tuple[Array, Array]:
+        def step(running: Array, row: tuple[Array, Past]) -> tuple[Array, Array]:
             driven, (stored, fresh) = row
             running = self._step(driven, jnp.where(fresh[..., None], stored, running))
             return running, running

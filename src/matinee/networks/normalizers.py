@@ -16,7 +16,8 @@ from matinee.ops.reward_offset import RewardOffset
 from matinee.ops.standardizer import LIMIT, Standardizer, standard_score
 from matinee.ops.statistics import RunningMoments
 from matinee.spaces import Parts, Spaces
-from matinee.spaces.observations import Image
+from matinee.spaces.observations import Image, View
+from matinee.networks.inputs import Features, Inputs
 
 LEAST_SCALE = 1e-4  # of the offset, below which differences between rewards are mostly rounding
 PIXEL_STRIDE = 3  # every third row and column of an image is plenty for its statistics
@@ -27,7 +28,7 @@ class Normalizers(eqx.Module):
 
     observations: Standardizer | None
     returns: RunningMoments | None
-    income: RewardOffset | None
+    reward_offset: RewardOffset | None
     pixels: tuple[RunningMoments, ...]  # of each channel of each image
     tempering: Tempering | None
     spaces: Spaces = eqx.field(static=True)
@@ -45,29 +46,27 @@ class Normalizers(eqx.Module):
             spaces,
         )
 
-    def features(self, obs: Parts) -> Array:
-        """The network's input for raw observations: shape (..., spaces.observations.size).
-
-        An action mask may follow the observation's parts or be one of them, and then follows the features.
-        """
-        layout = self.spaces.observations
-        one_hots = [
-            _one_hots(self._flat(obs, position), part.categories)
-            for position, part in enumerate(layout.parts)
-            if part.categories
-        ]
-        quantities = self.quantities(obs)
+    def features(self, obs: Parts) -> Features:
+        """What the networks read of raw observations. An action mask may follow their parts, or be one."""
+        layout, quantities = self.spaces.observations, self.quantities(obs)
         if self.observations is not None:
             quantities = self.observations(quantities)
-        images = [self._image_features(obs, number) for number in range(len(layout.images))]
+        shared = self._view(layout.shared_view, obs, quantities)
+        critic_only = self._view(layout.private_view, obs, quantities) if layout.private else None
         mask = self.spaces.allowed(obs, obs[-1] if len(obs) > len(layout.parts) else None)
-        masks = [] if mask is None else [jnp.asarray(mask, jnp.float32)]
-        return jnp.concatenate([quantities, *one_hots, *images, *masks], axis=-1)
+        return shared if critic_only is None and mask is None else Inputs(shared, critic_only, mask)
+
+    def _view(self, view: View, obs: Parts, quantities: Array) -> Array:
+        layout = self.spaces.observations
+        columns = [quantities[..., span] for span in view.columns] if layout.private else [quantities]
+        one_hots = [_one_hots(self._flat(obs, at), layout.parts[at].categories) for at in view.categories]
+        images = [self._image_features(obs, layout.images.index(image)) for image in view.images]
+        return jnp.concatenate([*columns, *one_hots, *images], axis=-1)
 
     @property
     def value_offset(self) -> Array | float:
         """Critics learn how far a value lies from this."""
-        return 0.0 if self.income is None else self.income.value
+        return 0.0 if self.reward_offset is None else self.reward_offset.value
 
     @property
     def reward_scale(self) -> Array:
@@ -83,7 +82,7 @@ class Normalizers(eqx.Module):
 
     def centered(self, reward: Array, discount: Array) -> Array:
         """The reward for which V − c = reward + discount · (V′ − c). No policy's rank changes."""
-        return reward if self.income is None else reward - self.value_offset * (1 - discount)
+        return reward if self.reward_offset is None else reward - self.value_offset * (1 - discount)
 
     def for_critic(self, reward: Array, discount: Array) -> Array:
         return self.centered(reward, discount) / self.reward_scale
@@ -102,9 +101,9 @@ class Normalizers(eqx.Module):
         return dataclasses.replace(self, observations=observations, pixels=pixels)
 
     def with_reward_offset(self, reward: Array, discount: Array, valid: Array) -> "Normalizers":
-        if self.income is None:
+        if self.reward_offset is None:
             return self
-        return dataclasses.replace(self, income=self.income.update(reward, discount, valid))
+        return dataclasses.replace(self, reward_offset=self.reward_offset.update(reward, discount, valid))
 
     def with_returns(self, returns: Array, valid: Array) -> "Normalizers":
         if self.returns is None:
@@ -113,13 +112,13 @@ class Normalizers(eqx.Module):
 
     def forgetting_rewards(self, condition: Array) -> "Normalizers":
         """With the statistics of rewards back at their start, if the condition holds."""
-        fresh = Normalizers.empty(self.spaces, False, self.returns is not None, self.income is not None)
-        returns, income = jax.tree.map(
+        fresh = Normalizers.empty(self.spaces, False, self.returns is not None, self.reward_offset is not None)
+        returns, reward_offset = jax.tree.map(
             lambda new, old: jnp.where(condition, new, old),
-            (fresh.returns, fresh.income),
-            (self.returns, self.income),
+            (fresh.returns, fresh.reward_offset),
+            (self.returns, self.reward_offset),
         )
-        return dataclasses.replace(self, returns=returns, income=income)
+        return dataclasses.replace(self, returns=returns, reward_offset=reward_offset)
 
     def _flat(self, obs: Parts, position: int) -> Array:
         array, part = obs[position], self.spaces.observations.parts[position]

@@ -1,4 +1,7 @@
-"""The steady part of the rewards, which would drown the differences that actions make (Naik et al. 2024)."""
+"""A constant that is taken from the rewards before the critic learns them (Naik et al. 2024).
+
+A large steady reward would drown the differences that actions make.
+"""
 
 from typing import NamedTuple, Self
 

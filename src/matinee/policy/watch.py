@@ -18,7 +18,7 @@ from matinee.envs.adapters.gymnasium_vector import GymnasiumVector
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.naming import UNITY
 from matinee.envs.source import Backend, EnvLike, Source, open_env, read_kwargs
-from matinee.envs.vector import Step, VectorEnvironment, with_traceback
+from matinee.envs.vector import StepLog, VectorEnvironment, with_traceback
 from matinee.errors import EnvError, UsageError, import_extra
 from matinee.policy import screens
 from matinee.policy.evaluation import play, spaces_for
@@ -172,15 +172,14 @@ class Filmed(VectorEnvironment):
         self._begun = self._ended = False
         return self._envs.reset(seed)
 
-    def step(self, actions: Parts) -> Step:
+    def step_into(self, actions: Parts, log: StepLog, row: int) -> None:
         if not self._begun:  # and not at the reset, which may be followed by no episode
             self._begun = True
             self._film()
-        step = self._envs.step(actions)
+        log.write(row, step := self._envs.step(actions))
         if not self._ended:
             self._ended = step.scored[1][0]
             self._film()
-        return step
 
     def _film(self) -> None:
         kept = self._first.last_frame if self._first and self._ended else None

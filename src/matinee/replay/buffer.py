@@ -1,18 +1,24 @@
 """The replay buffer: raw transitions in a ring, in time order for each environment."""
 
-from typing import Any, NamedTuple, Self
+import math
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from matinee.algorithms.learner import Rollout
+from matinee.config.off_policy import OffPolicy
+from matinee.envs.rollout import Rollout
+from jaxtyping import PyTree
 from matinee.ops.extreme_rewards import Tempering
 from matinee.ops.returns import n_step_return
 from matinee.spaces import Parts, Spaces
 
 # One byte holds a row's flags, so that one read fetches them all.
 TERMINATED, ENDED, VALID, ABANDONED = 1, 2, 4, 8
+# A buffer is rounded up to this many rows, or to a power of two, so that budgets share compiled code...
+FEW_ROWS = 2**17
+SPARE_BYTES = 2**28  # ...but never by more than this
 
 
 class Transitions(NamedTuple):
@@ -47,7 +53,7 @@ class Replay(NamedTuple):
 
     @classmethod
     def empty(cls, spaces: Spaces, capacity: int) -> Self:
-        def zeros(*shape: int, dtype: Any = jnp.float32) -> Array:
+        def zeros(*shape: int, dtype: jax.typing.DTypeLike = jnp.float32) -> Array:
             return jnp.zeros((capacity, *shape), dtype)
 
         obs, next_obs = (
@@ -83,9 +89,10 @@ class Replay(NamedTuple):
         """Go on at the end if the ring has grown, and join no step to an episode that starts afresh."""
         cursor = jnp.where(self.size < self.capacity, self.size, self.cursor)
         flags = self.data.flags
-        for end in (self.cursor, cursor) if new_episodes else ():
-            newest = (end - 1 - jnp.arange(num_envs)) % jnp.maximum(self.size, 1)
-            flags = flags.at[newest].set(flags[newest] | ABANDONED)
+        if new_episodes:
+            for end in (self.cursor, cursor):
+                newest = (end - 1 - jnp.arange(num_envs)) % jnp.maximum(self.size, 1)
+                flags = flags.at[newest].set(flags[newest] | ABANDONED)
         return Replay(self.data._replace(flags=flags), cursor, self.size)
 
     def uniform_indices(self, key: Array, count: int) -> Array:
@@ -132,5 +139,13 @@ def row_bytes(spaces: Spaces) -> int:
     return 2 * spaces.observations.nbytes + 4 * spaces.actions.size + 5
 
 
-def _rows(rings: Any, indices: Array) -> Any:
+def capacity_for(config: OffPolicy, spaces: Spaces) -> int:
+    """A buffer's memory is paid up front, so it gets few more rows than the budget can fill."""
+    needed, spare_rows = config.steps + config.rollout_size, max(SPARE_BYTES // row_bytes(spaces), 1)
+    rounded = min(max(2 ** needed.bit_length(), FEW_ROWS), math.ceil(needed / spare_rows) * spare_rows)
+    num_envs = config.rollout_shape[1]
+    return min(config.replay_size, rounded) // num_envs * num_envs
+
+
+def _rows(rings: PyTree, indices: Array) -> PyTree:
     return jax.tree.map(lambda ring: jnp.take(ring, indices, axis=0, mode="clip"), rings)

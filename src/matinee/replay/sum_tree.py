@@ -1,5 +1,6 @@
 """Sampling indices in proportion to weights that keep changing, in logarithmic time."""
 
+import math
 from typing import NamedTuple, Self
 
 import jax
@@ -17,9 +18,9 @@ class SumTree(NamedTuple):
     @classmethod
     def zeros(cls, size: int, largest: int = 0) -> Self:
         """It is deep enough for `largest` indices, so that padding its levels changes no draw."""
-        nodes = [-(-size // BRANCHES)]
+        nodes = [math.ceil(size / BRANCHES)]
         while BRANCHES ** len(nodes) < max(size, largest):
-            nodes.insert(0, -(-nodes[0] // BRANCHES))
+            nodes.insert(0, math.ceil(nodes[0] / BRANCHES))
         return cls(tuple(jnp.zeros((count, BRANCHES), jnp.float32) for count in nodes))
 
     def set(self, indices: Array, weights: Array) -> "SumTree":

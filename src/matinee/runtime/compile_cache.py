@@ -1,67 +1,164 @@
-"""One compilation for all the threads of a sweep.
+"""The one cache of compiled programs: in memory for this process, and on disk for the next.
 
-Each thread computes on a one-core device of its own, exactly as a single run does: on a shared pool,
-XLA would split some sums differently, and the runs would drift apart. JAX compiles anew for each device,
-so the machine code is copied across instead.
+A program made of Matinee's own code is found on disk without tracing it, by that code, its static arguments
+and the shapes of the others. One that holds the user's code is traced, and found by all that it traces to.
 """
 
 import collections
-import dataclasses
 import functools
+import contextlib
+import re
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jax.sharding import SingleDeviceSharding
+from jax.stages import Compiled, Lowered
+from jax.tree_util import PyTreeDef
+from jaxtyping import PyTree
 
-from matinee.runtime import devices, garbage
+from matinee.runtime import cache_folder, devices, digest, garbage
+from matinee.runtime.devices import Device
+
+Result = TypeVar("Result")
+Forms = tuple[tuple[tuple[int, ...], jax.typing.DTypeLike], ...]  # the shape and dtype of each array
+
+# A training program takes about a thousand of the 65,530 memory maps that Linux allows a process, and XLA
+# crashes when they run out.
+MOST_LOADED = 40
 
 
-@dataclasses.dataclass
-class _Compiled:
-    jitted: Any  # its own, so that JAX forgets the code when this is dropped
-    by_device: dict[Any, Callable[..., Any]] = dataclasses.field(default_factory=dict)
-    serialized: tuple[bytes, Any, Any] | None = None  # for other devices, where it can be copied
-    compiling: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+class Executable(Generic[Result]):
+    """A function that is compiled, or soon will be. Any thread may call it."""
+
+    def __init__(self, code: Future[Callable[..., PyTree]], structure: PyTreeDef, forms: Forms) -> None:
+        self._code, self._structure = code, structure
+        # Those of its result, for which the next program can be compiled meanwhile.
+        self.shapes: Result = structure.unflatten([jax.ShapeDtypeStruct(*form) for form in forms])
+
+    @functools.cached_property
+    def code(self) -> Callable[..., PyTree]:
+        """It takes the leaves of the arguments, and gives those of the result."""
+        return self._code.result()
+
+    def __call__(self, *arguments: PyTree) -> Result:
+        result: Result = self._structure.unflatten(self.code(*jax.tree.leaves(arguments)))
+        return result
 
 
-_known: collections.OrderedDict[object, _Compiled] = collections.OrderedDict()  # the last used is last
-_finding = threading.Lock()
+_loaded: collections.OrderedDict[Hashable, Executable[PyTree]] = collections.OrderedDict()  # the newest last
+_finding = threading.RLock()  # so that the threads of a sweep trace and compile once
+_compilers = ThreadPoolExecutor(4, "matinee-compiler")
+_this_thread = threading.local()
 
 
-def executable(
-    function: Any, static: tuple[Any, ...], arguments: tuple[Any, ...], donated: tuple[int, ...], device: Any
-) -> Callable[..., Any]:
-    """`function` with its `static` first arguments, compiled for `device`, to call with the others."""
-    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]  # to debug a compiled environment
-        return devices.usual_rules(functools.partial(function, *static))
-    leaves, tree = jax.tree.flatten(arguments)
-    settings = tuple(getattr(jax.config, name) for name in devices.TRACING_SETTINGS)
-    signature = function, static, settings, tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+def compiled(
+    function: Callable[..., Result],
+    static: Sequence[Hashable],
+    arguments: Sequence[PyTree],
+    device: Device,
+    donated: Sequence[int] = (),
+    has_user_code: bool = False,
+) -> Executable[Result]:
+    """`function(*static, *arguments)` as a function of `arguments`, which may be only shapes.
+
+    It returns once the function is traced, and compiles in the background. The `repr` of each static value
+    must tell it from all others. A call uses up the arguments at the `donated` positions.
+    """
+    leaves, structure = jax.tree.flatten(tuple(arguments))
+    call = _Call(function, tuple(static), structure, _forms(leaves), tuple(donated), device)
+    key = call, digest.jax_settings()
     with _finding:
-        if signature not in _known:
-            _known[signature] = _Compiled(
-                devices.jit(functools.partial(function, *static), donate_argnums=donated)
-            )
-        _known.move_to_end(signature)
-        known = _known[signature]
-        while (
-            sum(len(each.by_device) for each in _known.values()) > 2 * devices.MOST_LOADED and len(_known) > 1
-        ):
-            _known.popitem(last=False)
-    with known.compiling:
-        if device in known.by_device:
-            return known.by_device[device]
-        ours = devices.is_ours(device)
-        if ours and known.serialized:
-            known.by_device[device] = deserialize_and_load(*known.serialized, device.client, [device])
-            return known.by_device[device]
-        with garbage.paused():
-            compiled = known.by_device[device] = known.jitted.lower(*arguments).compile()
-        # Code that calls back into Python, as `jax.debug.print` does, cannot be copied. Nor can code from
-        # JAX's cache on disk, which then serves the other devices.
-        on_disk = jax.config.values["jax_compilation_cache_dir"]
-        if ours and not on_disk and "callback" not in compiled.as_text():
-            known.serialized = serialize(compiled)  # now, as XLA cannot do it once a sort has run
-        return known.by_device[device]
+        if key not in _loaded:
+            _loaded[key] = _executable(call, has_user_code)
+        _loaded.move_to_end(key)
+        while len(_loaded) > MOST_LOADED:
+            _loaded.popitem(last=False)
+        return _loaded[key]
+
+
+class _Call(NamedTuple):
+    """A function with the form of its arguments."""
+
+    function: Callable[..., PyTree]
+    static: tuple[Hashable, ...]
+    structure: PyTreeDef
+    forms: Forms
+    donated: tuple[int, ...]
+    device: Device
+
+    def file_name(self, content: object) -> str:
+        return digest.of_text((content, self.donated, digest.surroundings(self.device)))
+
+    def on_leaves(self, *leaves: jax.Array) -> PyTree:
+        return self.function(*self.static, *self.structure.unflatten(leaves))
+
+    def lower(self) -> tuple[Lowered, PyTreeDef]:
+        """Trace it as a function of plain arrays. Also gives the structure of its result."""
+        structures = []
+
+        def flat(*leaves: jax.Array) -> list[jax.Array]:
+            results, structure = jax.tree.flatten(self.on_leaves(*leaves))
+            structures.append(structure)
+            return results
+
+        flat.__name__ = self.function.__name__
+        numbered = self.structure.unflatten(range(len(self.forms)))
+        jitted = devices.jit(flat, jax.tree.leaves([numbered[position] for position in self.donated]))
+        shapes = [jax.ShapeDtypeStruct(*form, sharding=SingleDeviceSharding(self.device)) for form in self.forms]
+        with garbage.paused(), jax.disable_jit(False):
+            return jitted.trace(*shapes).lower(), structures[0]
+
+
+def _forms(leaves: Sequence[jax.Array]) -> Forms:
+    return tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+
+
+def _executable(call: _Call, has_user_code: bool) -> Executable[PyTree]:
+    is_debugged = jax.config.values["jax_disable_jit"]
+    name = None
+    if cache_folder.folder() and not has_user_code and not is_debugged:
+        function = call.function.__module__, call.function.__qualname__
+        name = call.file_name((digest.own_code(function[0]), function, call.static, call.structure, call.forms))
+        if entry := cache_folder.read(name):
+            return Executable(_compilers.submit(_load, entry.code, call.device), *entry.result)
+    lowered, structure = call.lower()
+    result = structure, _forms(lowered.out_info)
+    if is_debugged:
+        step_by_step = devices.usual_rules(lambda *leaves: jax.tree.leaves(call.on_leaves(*leaves)))
+        return Executable(_compilers.submit(lambda: step_by_step), *result)
+    # A program that calls back into Python cannot be stored.
+    if not cache_folder.folder() or re.search(r"custom_call @\w*callback", text := lowered.as_text()):
+        return Executable(_compilers.submit(lowered.compile), *result)
+    if name:
+        return Executable(_compilers.submit(_compile_and_store, lowered, name, result), *result)
+    name = call.file_name(text)
+    if entry := cache_folder.read(name):
+        return Executable(_compilers.submit(_load, entry.code, call.device), *result)
+    return Executable(_compilers.submit(_compile_and_store, lowered, name, ()), *result)
+
+
+def _load(code: cache_folder.Code, device: Device) -> Compiled:
+    loaded: Compiled = deserialize_and_load(*code, device.client, [device])
+    return loaded
+
+
+def _compile_and_store(lowered: Lowered, name: str, result: tuple[PyTree, ...]) -> Compiled:
+    _this_thread.used_jaxs_cache = False
+    code = lowered.compile()
+    # XLA cannot serialize code that came from JAX's own cache, nor a sort once it has run.
+    if not _this_thread.used_jaxs_cache:
+        with contextlib.suppress(ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
+            cache_folder.write(name, cache_folder.Entry(serialize(code), result))
+    return code
+
+
+def _note_event(event: str, **details: object) -> None:
+    if event == "/jax/compilation_cache/cache_hits":
+        _this_thread.used_jaxs_cache = True
+
+
+jax.monitoring.register_event_listener(_note_event)

@@ -9,36 +9,31 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 import jax
 import numpy as np
 import psutil
 from jax.stages import Wrapped
+from jaxlib.xla_client import Device as Device
 from jaxlib.xla_client import make_cpu_client
+from jaxtyping import PyTree
 
 from matinee.errors import UsageError
+from matinee.runtime.processes import cores
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 POOL_SIZE = "PJRT_NPROC"  # XLA reads this when it opens a device, and offers no argument for it
-WORTH_SHARING = 10**7  # multiplications in a pass over a batch, from which a second core pays
-WORTH_A_GPU = 10**7  # and from which a GPU does, though each of its kernels takes microseconds to start
-# Training programs to keep loaded. Each takes about a thousand of the 65,530 memory maps that Linux
-# allows a process, and XLA crashes when they run out.
-MOST_LOADED = 16
 OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-TRACING_SETTINGS = (  # of JAX's, those that change what a function computes
+SHARED_SETTINGS = (  # of JAX's, those that other processes take over
     "jax_enable_x64",
     "jax_default_matmul_precision",
     "jax_default_prng_impl",
     "jax_threefry_partitionable",
-)
-SHARED_SETTINGS = (  # of JAX's, those that other processes take over
-    "jax_compilation_cache_dir",
-    "jax_compilation_cache_max_size",
-    "jax_persistent_cache_min_compile_time_secs",
-    *TRACING_SETTINGS,
 )
 
 CPU_OPTIONS = {
@@ -47,13 +42,13 @@ CPU_OPTIONS = {
 }
 
 _opening = threading.Lock()
-_ours: list[Any] = []
+_threads: dict[Device, int] = {}  # in the pool of each device that was opened here
 
 
-def usual_rules(function: Callable[..., Any]) -> Callable[..., Any]:
+def usual_rules(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """A function that is traced with NumPy's broadcasting and JAX's usual types, whatever the program set."""
 
-    def traced(*arguments: Any, **keywords: Any) -> Any:
+    def traced(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
             return function(*arguments, **keywords)
 
@@ -61,38 +56,38 @@ def usual_rules(function: Callable[..., Any]) -> Callable[..., Any]:
     return traced
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Wrapped:
-    return jax.jit(usual_rules(function), compiler_options=CPU_OPTIONS, **options)
+def jit(function: Callable[..., PyTree], donated: Sequence[int] = ()) -> Wrapped:
+    return jax.jit(usual_rules(function), donate_argnums=donated, compiler_options=CPU_OPTIONS)
 
 
 @functools.cache
-def _open(all_cores: bool, background: bool, lane: int) -> Any:
-    pin = not all_cores and POOL_SIZE not in os.environ
-    if pin:
-        os.environ[POOL_SIZE] = "1"
+def _open(threads: int) -> Device:
+    before = os.environ.get(POOL_SIZE)
+    os.environ[POOL_SIZE] = str(threads)
     try:
-        client: Any = make_cpu_client(asynchronous=background)
-        _ours.append(client.devices()[0])
-        return _ours[-1]
+        device = make_cpu_client(asynchronous=False).devices()[0]
     finally:
-        if pin:
-            del os.environ[POOL_SIZE]
+        del os.environ[POOL_SIZE]
+        if before is not None:
+            os.environ[POOL_SIZE] = before
+    _threads[device] = threads
+    return device
 
 
-def cpu(all_cores: bool = False, background: bool = False, lane: int = 0) -> Any:
-    """A CPU device that keeps to one core and returns when the work is done, unless told otherwise.
+def cpu(all_cores: bool = False) -> Device:
+    """A CPU device that computes on the thread that calls it, so that several threads can use it at once.
 
-    Threads that compute at the same time each need their own `lane`.
+    With `all_cores`, it spreads large kernels over a pool.
     """
     with _opening:
-        return _open(all_cores, background, 0 if all_cores else lane)
+        return _open(cores() if all_cores else 1)
 
 
-def is_ours(device: Any) -> bool:
-    return any(device is each for each in _ours)
+def threads_of(device: Device) -> int | None:
+    return _threads.get(device)
 
 
-def gpus(asked: str) -> list[Any]:
+def gpus(asked: str) -> list[Device]:
     """The accelerators that `device=asked` allows."""
     found = [] if asked == "cpu" or jax.default_backend() == "cpu" else jax.local_devices()
     if asked == "gpu" and not found:
@@ -102,11 +97,11 @@ def gpus(asked: str) -> list[Any]:
     return list(found)
 
 
-def describe(device: Any) -> str:
+def describe(device: Device) -> str:
     return "cpu" if device.platform == "cpu" else f"gpu ({device.device_kind})"
 
 
-def memory(device: Any) -> int:
+def memory(device: Device) -> int:
     """The bytes that a device has in all. A container may have fewer than its machine."""
     reported = (device.memory_stats() or {}) if device.platform != "cpu" else {}
     return int(reported.get("bytes_limit") or min([psutil.virtual_memory().total, *_cgroup_limits()]))
@@ -127,6 +122,7 @@ def _cgroup_limits() -> Iterator[int]:
                     yield int(limit)
 
 
-def put(tree: Any, device: Any) -> Any:
+def put(tree: Result, device: Device) -> Result:
     """Copy arrays to a device, by way of NumPy, as they cannot go straight from JAX's CPU to ours."""
-    return jax.device_put(jax.tree.map(np.array, tree), device)
+    copy: Result = jax.device_put(jax.tree.map(np.array, tree), device)
+    return copy

@@ -101,38 +101,50 @@ class Spaces:
         network: object = "mlp",
         findings: Findings | None = None,
         exact: bool = False,
+        critic_only: tuple[str, ...] = (),
     ) -> None:
-        """`network` is the config's, and decides which observations count as images.
+        """`network` and `critic_only` are the config's. The first decides which parts count as images.
 
         `exact` keeps observations in float64, for Python code. Otherwise they are as a network takes them.
         """
         self.findings, self._network, self._exact = findings or Findings(), network, exact
+        self.critic_only = critic_only
         self.data = {
             "observation": describe(observation_space, "observation"),
             "action": describe(action_space, "action"),
             "findings": dataclasses.asdict(self.findings),
         }
         _refuse_huge(self.data)
-        self.observations = Observations(observation_space, network, self.findings, exact)
+        self.observations = Observations(observation_space, network, self.findings, exact, critic_only)
         self.actions = Actions(action_space, self.findings.units)
-        self._key = json.dumps([self.data, self.observations.images, exact])
+        self._key = json.dumps([self.data, self.observations.images, exact, critic_only])
 
     @classmethod
-    def from_data(cls, data: dict[str, Any], network: object = "mlp") -> Self:
+    def from_data(cls, data: dict[str, Any]) -> Self:
         _refuse_huge(data)  # before a file's word allocates anything
         findings = Findings.from_data(data["findings"])
-        return cls(rebuild(data["observation"]), rebuild(data["action"]), network, findings)
+        return cls(rebuild(data["observation"]), rebuild(data["action"]), findings=findings)
 
-    def seen_by(self, network: object) -> "Spaces":
-        if all(len(part.shape) < 2 for part in self.observations.parts) and network != "cnn":
-            return self
-        return Spaces(self.observations.space, self.actions.space, network, self.findings, self._exact)
+    def _changed(self, network: object, findings: Findings, exact: bool, critic_only: tuple[str, ...]) -> "Spaces":
+        return Spaces(self.observations.space, self.actions.space, network, findings, exact, critic_only)
+
+    def seen_by(self, network: object, critic_only: tuple[str, ...] | None = None) -> "Spaces":
+        return self._changed(network, self.findings, self._exact, critic_only or ())
 
     def with_findings(self, findings: Findings) -> "Spaces":
-        return Spaces(self.observations.space, self.actions.space, self._network, findings, self._exact)
+        return self._changed(self._network, findings, self._exact, self.critic_only)
 
     def exact(self) -> "Spaces":
-        return Spaces(self.observations.space, self.actions.space, self._network, self.findings, exact=True)
+        return self._changed(self._network, self.findings, True, self.critic_only)
+
+    def without(self, keys: tuple[str, ...]) -> "Spaces":
+        """The spaces that remain when a Dict observation lacks these keys."""
+        space, dropped = self.observations.space, self.observations.positions_of(keys)
+        if not dropped or not isinstance(space, gym.spaces.Dict):
+            return self
+        kept = [position for position in range(len(self.observations.parts)) if position not in dropped]
+        rest = gym.spaces.Dict([(key, part) for key, part in space.items() if str(key) not in keys])
+        return Spaces(rest, self.actions.space, "mlp", self.findings.of_parts(kept), self._exact)
 
     def allowed(self, obs: Parts, mask: Any) -> Any:
         """The actions that both a mask, which may be None, and any mask in the observations allow."""
@@ -152,6 +164,9 @@ class Spaces:
             for side in (self, other)
         )
         return mine == theirs and self.data["action"] == other.data["action"]
+
+    def __repr__(self) -> str:
+        return self._key
 
     def __hash__(self) -> int:
         return hash(self._key)

@@ -1,7 +1,7 @@
 """What an environment's spaces leave unsaid."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 
@@ -27,4 +27,15 @@ class Findings:
             tuple(map(int, data["tables"])),
             tuple(map(int, data["mask"])),
             {int(entry): float(unit) for entry, unit in data["units"].items()},
+        )
+
+    def of_parts(self, kept: Sequence[int]) -> "Findings":
+        """For an observation that has only the parts at these positions."""
+        moved = {old: new for new, old in enumerate(kept)}
+        return Findings(
+            {moved[at]: dtype for at, dtype in self.dtypes.items() if at in moved},
+            {moved[at]: origin for at, origin in self.origins.items() if at in moved},
+            tuple(moved[at] for at in self.tables if at in moved),
+            tuple(moved[at] for at in self.mask if at in moved),
+            self.units,
         )

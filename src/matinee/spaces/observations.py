@@ -1,12 +1,14 @@
 """What the parts of an observation are to a network: quantities, categories or images."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from matinee.errors import UsageError
+from matinee.errors import UsageError, suggestion
 from matinee.spaces.findings import Findings
 from matinee.spaces.parts import Nest, Part, Parts
 
@@ -30,7 +32,7 @@ class Image(NamedTuple):
     def patches(self) -> tuple[int, int, int]:
         """The rows and columns of those squares, and the values in each."""
         (height, width, channels), patch = self.shape, self.patch
-        return -(-height // patch), -(-width // patch), patch * patch * channels
+        return math.ceil(height / patch), math.ceil(width / patch), patch * patch * channels
 
 
 def _image(position: int, part: Part, insist: bool) -> Image | None:
@@ -78,10 +80,25 @@ def wrong_shape(part: Part, found: tuple[int, ...], batch_shape: tuple[int, ...]
     return UsageError(f"The observation{part.label} has the shape {found}, but its space calls for {wanted}.")
 
 
-class Observations(Nest):
-    """The layout of a network's features: quantities, then one-hot categories, then pixels."""
+class View(NamedTuple):
+    """Some of an observation's parts as a network's features: quantities, one-hot categories, then pixels."""
 
-    def __init__(self, space: gym.Space[Any], network: object, findings: Findings, exact: bool) -> None:
+    columns: tuple[slice, ...]  # of each part, among the quantities of all
+    categories: tuple[int, ...]  # the positions of those parts
+    images: tuple[Image, ...]
+    size: int
+
+    @property
+    def num_pixels(self) -> int:
+        return sum(math.prod(image.patches) for image in self.images)
+
+
+class Observations(Nest):
+    """The parts of an observation, and which network reads each of them in which way."""
+
+    def __init__(
+        self, space: gym.Space[Any], network: object, findings: Findings, exact: bool, critic_only: Sequence[str]
+    ) -> None:
         super().__init__(space)
         self.parts = tuple(_as_found(at, part, findings, exact) for at, part in enumerate(self.parts))
         found = (
@@ -97,13 +114,47 @@ class Observations(Nest):
             at for at, part in enumerate(self.parts) if not part.categories and at not in taken
         ]
         self.num_quantities = sum(self.parts[position].size for position in self.quantities)
-        self.num_pixels = sum(math.prod(image.patches) for image in self.images)
-        one_hots = sum(count for part in self.parts for _, count in part.categories)
-        self.size = self.num_quantities + one_hots + self.num_pixels
+        self.private = self.positions_of(critic_only)
+        self.shared_view = self._view(set(range(len(self.parts))) - self.private)
+        self.private_view = self._view(self.private)
+        self.num_pixels = self.shared_view.num_pixels + self.private_view.num_pixels
+        self.size = self.shared_view.size + self.private_view.size
         self.nbytes = sum(part.size * part.dtype.itemsize for part in self.parts)
         self._ranges = [np.transpose(part.categories) for part in self.parts]
         if not self.size:
             raise UsageError(f"The observation space {space} is empty.")
+        if critic_only:
+            self._check_critic_only(critic_only, findings)
+
+    def positions_of(self, keys: Sequence[str]) -> set[int]:
+        """The parts under these keys, if the space is a Dict."""
+        if not isinstance(self.space, gym.spaces.Dict):
+            return set()
+        return {position for position, part in enumerate(self.parts) if str(part.path[0]) in keys}
+
+    def _check_critic_only(self, keys: Sequence[str], findings: Findings) -> None:
+        if not isinstance(self.space, gym.spaces.Dict):
+            raise UsageError(f"critic_only names keys of a Dict observation, and this is {self.space!r:.200}.")
+        known = [str(key) for key in self.space]
+        for key in keys:
+            if key not in known:
+                raise UsageError(
+                    f"critic_only names {key!r}, but the observation's keys are {', '.join(known)}."
+                    f"{suggestion(key, known)}"
+                )
+        if self.private & set(findings.mask):
+            raise UsageError("critic_only names the action mask, which the actor needs.")
+        if not self.shared_view.size:
+            raise UsageError("critic_only names the whole observation, and leaves the actor nothing.")
+
+    def _view(self, positions: set[int]) -> View:
+        edges = itertools.accumulate((self.parts[at].size for at in self.quantities), initial=0)
+        spans = zip(self.quantities, itertools.pairwise(edges), strict=True)
+        columns = tuple(slice(*span) for at, span in spans if at in positions)
+        categories = tuple(at for at in sorted(positions) if self.parts[at].categories)
+        view = View(columns, categories, tuple(image for image in self.images if image.position in positions), 0)
+        one_hots = sum(count for at in categories for _, count in self.parts[at].categories)
+        return view._replace(size=sum(span.stop - span.start for span in columns) + one_hots + view.num_pixels)
 
     def empty(self, *batch_shape: int) -> Parts:
         return tuple([np.zeros(batch_shape + part.shape, part.dtype) for part in self.parts])

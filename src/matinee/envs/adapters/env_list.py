@@ -9,7 +9,7 @@ import numpy as np
 from matinee.envs.adapters.old_gym import five_values, simulator_in, two_values
 from matinee.envs.infos import info_values
 from matinee.envs.masks import mask_getter, mask_in
-from matinee.envs.vector import CheckedEnvironment, Step
+from matinee.envs.vector import CheckedEnvironment, StepLog
 from matinee.errors import UsageError
 from matinee.spaces import Parts, Spaces
 
@@ -40,7 +40,6 @@ class EnvList(CheckedEnvironment):
         self.envs = envs
         self._maskable = bool(spaces.actions.counts)
         self._mask_getters: dict[int, Callable[[], Any] | None] = {}
-        self._all_valid = np.ones(len(envs), bool)
 
     def _note_mask(self, slot: int, info: Any) -> None:
         mask = mask_in(info) if info else None
@@ -49,52 +48,54 @@ class EnvList(CheckedEnvironment):
         if mask is not None:
             self._allow(slot, mask)
 
-    def _restart(self, obs: Parts, slot: int, seed: int | None = None) -> None:
+    def _restart(self, slot: int, seed: int | None = None) -> object:
+        """Gives the first observation."""
         self._slot, env = slot, self.envs[slot]
         if seed is not None:  # simulators draw from their spaces too
             env.observation_space.seed(seed + 1)
             env.action_space.seed(seed + 2)
         seen, info = two_values(env.reset() if seed is None else env.reset(seed=seed), env.observation_space)
-        self._write(obs, slot, seen)
         if self._maskable and seed is not None:  # only now, as a property may need the state that reset makes
             self._mask_getters[slot] = mask_getter(env)
         if self._maskable:
             self._note_mask(slot, info)
+        return seen
 
     def _reset(self, seeds: list[int]) -> Parts:
         obs = self.spaces.observations.empty(self.size)
         for slot, seed in enumerate(seeds):
-            self._restart(obs, slot, seed)
+            self._write(obs, slot, self._restart(slot, seed))
         return obs
 
-    def _step(self, actions: Parts) -> Step:
-        obs = next_obs = self.spaces.observations.empty(self.size)
-        rewards = np.empty(self.size)
-        terminated, truncated = np.empty(self.size, bool), np.empty(self.size, bool)
-        member, ended, values = self.spaces.actions.member, [], []
+    def _step_into(self, actions: Parts, log: StepLog, row: int) -> None:
+        member, ended = self.spaces.actions.member, []
         for slot, env in enumerate(self.envs):
-            self._slot = slot
+            self._slot, index = slot, (row, slot)
             result = env.step(member(actions, slot))
             if type(result) is not tuple or len(result) != 5:
                 result = five_values(result)
-            seen, reward, terminated[slot], truncated[slot], info = result
-            self._write(next_obs, slot, seen)
-            rewards[slot] = reward if isinstance(reward, float | int) else _one_number(reward)
-            if self._info_keys:
-                values.append(info_values(info, self._info_keys))
-            if result[2] or result[3]:
+            seen, reward, terminated, truncated, info = result
+            self._write(log.next_obs, index, seen)
+            log.reward[index] = reward if isinstance(reward, float) else _one_number(reward)
+            if log.info is not None:
+                log.info[index] = info_values(info, self.info_keys)
+            if terminated or truncated:
+                log.terminated[index], log.truncated[index] = bool(terminated), bool(truncated)
                 ended.append(slot)
             elif self._maskable:
                 self._note_mask(slot, info)
-        if ended:
-            obs = tuple(array.copy() for array in next_obs)
-            for slot in ended:
-                self._restart(obs, slot)
-        logged = np.array(values) if values else None
-        return Step(next_obs, rewards, terminated, truncated, self._all_valid, obs, self._mask, logged)
+        for obs, next_obs in zip(log.obs, log.next_obs, strict=False):
+            obs[row + 1] = next_obs[row]
+        for slot in ended:
+            log.restarted[row, slot] = True
+            self._write(log.obs, (row + 1, slot), self._restart(slot))
+        if self._mask is not None:
+            log.mask[row + 1], log.has_masks = self._mask, True
 
 
-def _one_number(reward: Any) -> float:
-    if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
+def _one_number(reward: object) -> float:
+    if isinstance(reward, int | np.floating):
+        return float(reward)
+    if np.asarray(reward).size != 1 or np.asarray(reward).dtype.kind not in "biuf":
         raise UsageError(f"Its reward must be one number, not {reward!r:.100}.")
     return float(np.asarray(reward).item())

@@ -9,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from matinee.envs import masks
 from matinee.envs.adapters.env_list import refuse_shared
 from matinee.envs.infos import info_of_slot, info_values
-from matinee.envs.vector import CheckedEnvironment, Step
+from matinee.envs.vector import CheckedEnvironment, Step, StepLog
 from matinee.errors import UsageError
 from matinee.spaces import Parts, Spaces
 
@@ -35,7 +35,7 @@ class GymnasiumVector(CheckedEnvironment):
         self._note_masks(info, ~self._resetting)
         return self._read(seen, (self.size,))
 
-    def _step(self, actions: Parts) -> Step:
+    def _step_into(self, actions: Parts, log: StepLog, row: int) -> None:
         result = self.env.step(self.spaces.actions.nest(actions))
         if len(result) != 5:
             raise UsageError("Its step must return (observations, rewards, terminated, truncated, info).")
@@ -45,7 +45,7 @@ class GymnasiumVector(CheckedEnvironment):
         rewards = np.where(valid, np.array(rewards, np.float64).reshape(self.size), 0)
         terminated, truncated = (np.asarray(flag, bool).reshape(self.size) & valid for flag in flags)
         done = terminated | truncated
-        logged = self._info_values(info, done) if self._info_keys else None
+        logged = self._info_values(info, done) if self.info_keys else None
         self._note_masks(info, ~done | (self._mode is AutoresetMode.SAME_STEP))
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = done
@@ -62,7 +62,7 @@ class GymnasiumVector(CheckedEnvironment):
             obs = self._read(seen, (self.size,))
             self._note_masks(info, done)
         game = self._game(info, rewards, terminated, truncated, valid)
-        return Step(next_obs, rewards, terminated, truncated, valid, obs, self._mask, logged, game)
+        log.write(row, Step(next_obs, rewards, terminated, truncated, valid, obs, self._mask, logged, game))
 
     def _game(self, info: Any, *outcome: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         return None
@@ -73,7 +73,7 @@ class GymnasiumVector(CheckedEnvironment):
             infos = [
                 each.get("final_info", {}) if ended else each for each, ended in zip(infos, done, strict=True)
             ]
-        return np.array([info_values(each, self._info_keys) for each in infos])
+        return np.array([info_values(each, self.info_keys) for each in infos])
 
     def _note_masks(self, info: Any, acting: np.ndarray) -> None:
         """Read the masks of the slots whose next action counts."""

@@ -13,38 +13,43 @@ from gymnasium.vector.utils import batch_space
 from jax import Array
 
 from matinee.envs import compiled
-from matinee.envs.compiled import CompiledEnv, Slots
+from matinee.envs.compiled import CompiledEnv, Slots, Static
 from matinee.errors import UsageError
 from matinee.runtime import devices
-from matinee.spaces.parts import Nest
+from matinee.spaces.parts import Nest, Part
+from jaxtyping import PyTree
+from matinee.runtime import compile_cache
+from matinee.runtime.compile_cache import Executable
+from matinee.envs.rollout import restart
 
 # From one environment's state to an RGB image.
-Painter = Callable[[Any], np.ndarray]
+Painter = Callable[[PyTree], np.ndarray]
 
 
-@functools.lru_cache(maxsize=devices.MOST_LOADED // 2)
-def _compile(static: compiled.Static, count: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    def info(env: CompiledEnv, slots: Slots) -> dict[str, Array]:
-        return dict(zip(["action_mask"], compiled.masks(env, slots), strict=False))
+Running = tuple[Slots, Array, Array]  # the episodes, which of them ended on the last step, and a key's data
 
-    def reset(arrays: Any, seed: Array) -> Any:
-        env = static.join(arrays)
-        keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), count + 1)
-        slots = compiled.start(env, keys[1:])
-        running = (slots, jnp.zeros(count, bool), jax.random.key_data(keys[0]))
-        return running, (jax.vmap(env.observe)(slots.state), info(env, slots))
 
-    def step(arrays: Any, running: tuple[Slots, Array, Array], actions: Array) -> Any:
-        """Slots that ended on the last step ignore their action and restart: Gymnasium's next-step mode."""
-        env, (slots, ended, key) = static.join(arrays), running
-        keys = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), (3, count))
-        slots, (_, *results) = compiled.advance(env, slots, actions, keys[0])
-        slots = compiled.restart(ended, compiled.start(env, keys[1]), slots)
-        reward, terminated, truncated = (jnp.where(ended, jnp.zeros_like(x), x) for x in results)
-        running = (slots, terminated | truncated, jax.random.key_data(keys[2, 0]))
-        return running, (jax.vmap(env.observe)(slots.state), reward, terminated, truncated, info(env, slots))
+def _info(env: CompiledEnv, slots: Slots) -> dict[str, Array]:
+    return dict(zip(["action_mask"], compiled.masks(env, slots), strict=False))
 
-    return devices.jit(reset), devices.jit(step, donate_argnums=1)
+
+def _reset(static: Static, count: int, arrays: CompiledEnv, seed: Array) -> tuple[Running, PyTree]:
+    env = static.join(arrays)
+    keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), count + 1)
+    slots = compiled.start(env, keys[1:])
+    running = (slots, jnp.zeros(count, bool), jax.random.key_data(keys[0]))
+    return running, (jax.vmap(env.observe)(slots.state), _info(env, slots))
+
+
+def _step(static: Static, count: int, arrays: CompiledEnv, running: Running, actions: PyTree) -> tuple[Running, PyTree]:
+    """Slots that ended on the last step ignore their action and restart: Gymnasium's next-step mode."""
+    env, (slots, ended, key) = static.join(arrays), running
+    keys = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), (3, count))
+    slots, (_, *results) = compiled.advance(env, slots, actions, keys[0])
+    slots = restart(ended, compiled.start(env, keys[1]), slots)
+    reward, terminated, truncated = (jnp.where(ended, jnp.zeros_like(x), x) for x in results)
+    running = (slots, terminated | truncated, jax.random.key_data(keys[2, 0]))
+    return running, (jax.vmap(env.observe)(slots.state), reward, terminated, truncated, _info(env, slots))
 
 
 class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
@@ -67,13 +72,20 @@ class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._actions = Nest(self.action_space)
         arrays, static = compiled.partition(env)
-        self._arrays = devices.put(arrays, devices.cpu())
-        self._reset, self._step = _compile(static, num_envs)
-        self._running: Any = None
+        self._arrays = jax.tree.leaves(devices.put(arrays, devices.cpu()))
+
+        def compile_for(function: Callable[..., PyTree], *arguments: PyTree) -> Executable[PyTree]:
+            given = (arrays, *arguments)
+            return compile_cache.compiled(function, (static, num_envs), given, devices.cpu(), (), static.is_users)
+
+        self._reset = compile_for(_reset, np.zeros(2, np.uint32))
+        actions = tuple(np.zeros(part.shape, _in_jax(part)) for part in self._actions.parts)
+        self._step = compile_for(_step, self._reset.shapes[0], self._actions.nest(actions))
+        self._running: Running | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         super().reset(seed=seed)
-        key = devices.put(self.np_random.integers(2**32, size=2, dtype=np.uint32), devices.cpu())
+        key = self.np_random.integers(2**32, size=2, dtype=np.uint32)
         self._running, results = self._reset(self._arrays, key)
         obs, info = jax.tree.map(np.array, results)
         return obs, info
@@ -81,16 +93,17 @@ class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if self._running is None:
             raise gym.error.ResetNeeded("Call reset before step.")
-        actions = self._actions.join(self._actions.split(actions))
-        for array, part in zip(self._actions.split(actions), self._actions.parts, strict=True):
-            if array.shape != part.shape:
-                raise UsageError(f"Actions{part.label} must have the shape {part.shape}, not {array.shape}.")
-        self._running, results = self._step(self._arrays, self._running, actions)
+        arrays = []
+        for given, part in zip(self._actions.split(actions), self._actions.parts, strict=True):
+            arrays.append(np.asarray(given, _in_jax(part)))
+            if arrays[-1].shape != part.shape:
+                raise UsageError(f"Actions{part.label} must have the shape {part.shape}, not {arrays[-1].shape}.")
+        self._running, results = self._step(self._arrays, self._running, self._actions.nest(tuple(arrays)))
         obs, reward, terminated, truncated, info = jax.tree.map(np.array, results)
         return obs, reward, terminated, truncated, info
 
     def render(self) -> tuple[Any, ...] | None:
-        if self.render_mode is None or self._paint is None:
+        if self.render_mode is None or self._paint is None or self._running is None:
             return None
         states, tree = jax.tree.flatten(jax.tree.map(np.array, self._running[0].state))
         return tuple(self._paint(jax.tree.unflatten(tree, state)) for state in zip(*states, strict=True))
@@ -123,5 +136,9 @@ class CompiledGymEnv(gym.Env[Any, Any]):
         return frames and frames[0]
 
 
-def _first(batch: Any) -> Any:
+def _in_jax(part: Part) -> np.dtype[np.generic]:
+    return np.dtype(jax.dtypes.canonicalize_dtype(part.space.dtype))
+
+
+def _first(batch: PyTree) -> PyTree:
     return jax.tree.map(lambda array: array[0], batch)

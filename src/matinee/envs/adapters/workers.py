@@ -9,7 +9,7 @@ import cloudpickle
 import numpy as np
 
 from matinee.envs.adapters.env_list import EnvList
-from matinee.envs.vector import Step, VectorEnvironment
+from matinee.envs.vector import StepLog, VectorEnvironment
 from matinee.errors import EnvError, MatineeError
 from matinee.runtime.processes import Worker, WorkerDied, pack, stay_awake
 from matinee.spaces import Parts, Spaces
@@ -41,7 +41,7 @@ class WorkerEnvs(VectorEnvironment):
     def __init__(
         self, make: Callable[[int], Any], spaces: Spaces, size: int, workers: int, info_keys: Sequence[str]
     ) -> None:
-        super().__init__(spaces, size)
+        super().__init__(spaces, size, info_keys)
         recipe, edges = (
             pack("The environment", (make, spaces)),
             [size * n // workers for n in range(workers + 1)],
@@ -53,17 +53,14 @@ class WorkerEnvs(VectorEnvironment):
     def reset(self, seed: np.random.SeedSequence) -> tuple[Parts, np.ndarray | None]:
         self._steps = 0
         obs, masks = zip(*self._call("reset", [seed] * len(self._shares)), strict=True)
-        return _joined(obs), self._masks(masks)
+        return tuple(map(np.concatenate, zip(*obs, strict=True))), self._masks(masks)
 
-    def step(self, actions: Parts) -> Step:
+    def step_into(self, actions: Parts, log: StepLog, row: int) -> None:
         self._steps += 1
-        steps = self._call("step", [tuple(part[s.start : s.stop] for part in actions) for s in self._shares])
-        next_obs, *outcomes, obs, masks, infos, _ = zip(*steps, strict=True)
-        reward, terminated, truncated, valid = map(np.concatenate, outcomes)
-        info = None if infos[0] is None else np.concatenate(infos)
-        return Step(
-            _joined(next_obs), reward, terminated, truncated, valid, _joined(obs), self._masks(masks), info
-        )
+        shares = [slice(share.start, share.stop) for share in self._shares]
+        steps = self._call("step", [tuple(part[share] for part in actions) for share in shares])
+        for share, step in zip(shares, steps, strict=True):
+            log.write(row, step, share)
 
     def _masks(self, masks: Sequence[np.ndarray | None]) -> np.ndarray | None:
         if all(mask is None for mask in masks):
@@ -92,7 +89,3 @@ class WorkerEnvs(VectorEnvironment):
             worker.hang_up()
         for worker in self._workers:
             worker.close()
-
-
-def _joined(shares: Sequence[Parts]) -> Parts:
-    return tuple(map(np.concatenate, zip(*shares, strict=True)))

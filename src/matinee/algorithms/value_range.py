@@ -1,0 +1,42 @@
+"""Where a categorical critic's atoms lie, if the user has not said: over the returns seen so far."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from matinee.algorithms.learner import Context, Rollout
+from matinee.config.base import Config
+from matinee.ops.returns import discounted_sums, horizon
+
+MARGIN = 0.2  # of the span of returns seen, left free at each end for better and worse ones
+
+
+class ReturnsSeen(NamedTuple):
+    """The extremes of the discounted returns so far, in reward units from the value offset."""
+
+    low: Array
+    high: Array
+    carried: Array  # (2, N): each running episode's discounted rewards, and its discounted steps
+
+    @classmethod
+    def empty(cls, num_envs: int) -> Self:
+        return cls(jnp.float32(0), jnp.float32(0), jnp.zeros((2, num_envs), jnp.float32))
+
+    def update(self, rollout: Rollout, context: Context, config: Config) -> "ReturnsSeen":
+        low, high, carried = jax.tree.map(lambda each: jnp.where(context.rescaled, 0, each), self)
+        rewards = context.normalizers.tempered(rollout.reward, rollout.terminated, config.gamma)
+        rewards = rollout.valid * context.normalizers.centered(rewards, rollout.discount(config))
+        terms = jnp.stack([rewards, rollout.valid.astype(jnp.float32)], axis=1)
+        carried, sums = discounted_sums(carried, terms, rollout.done[:, None], config.gamma)
+        returns, steps = sums[:, 0], sums[:, 1]
+        # Values look past a time limit, so there an episode counts as going on at its mean rate.
+        cut_short = rollout.truncated & ~rollout.terminated
+        returns *= jnp.where(cut_short, jnp.maximum(horizon(config.gamma) / steps, 1), 1)
+        seen = jnp.where(rollout.valid, jnp.stack([returns, rewards]), 0)
+        return ReturnsSeen(jnp.minimum(low, seen.min()), jnp.maximum(high, seen.max()), carried)
+
+    def value_range(self) -> Array:
+        margin = jnp.where(self.high > self.low, MARGIN * (self.high - self.low), 1)
+        return jnp.stack([self.low - margin, self.high + margin])
