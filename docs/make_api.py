@@ -4,18 +4,15 @@ A part runs from a line such as `<!-- names train resume -->` to the next `<!-- 
 """
 
 import ast
-import contextlib
 import inspect
-import io
 import math
 import re
 import sys
 from pathlib import Path
-from unittest import mock
 
 import matinee as mt
 from matinee.cli.flags import Parser
-from matinee.cli.main import main
+from matinee.cli.main import MATINEE, Group
 from matinee.config.catalog import ALGORITHMS
 from matinee.config.options import Options
 from matinee.config.settings import settings_of
@@ -159,21 +156,14 @@ def options():
     yield table(["Option", "Default", "Allowed", "Meaning"], rows)
 
 
-class Built(Exception):
-    """Carries a parser out of its command, before the command does anything."""
-
-
-def parsers(*words):
-    def stop(parser, words):
-        raise Built(parser)
-
-    try:
-        with mock.patch.object(Parser, "read", stop), contextlib.redirect_stdout(io.StringIO()) as listing:
-            main([*words, "--help"])
-    except Built as built:
-        yield built.args[0]
-    for command in re.findall(r"^  (\w+)", listing.getvalue(), re.M):
-        yield from parsers(*words, command)
+def parsers(prog, command):
+    if isinstance(command, Group):
+        for name, each in command.commands.items():
+            yield from parsers(f"{prog} {name}", each)
+    else:
+        parser = Parser(prog, command.about)
+        command.declare(parser)
+        yield parser
 
 
 def spell(action):
@@ -184,16 +174,17 @@ def spell(action):
 
 
 def commands():
-    for parser in parsers():
-        positional, flags, *groups = (group._group_actions for group in parser._action_groups)
-        generated = {action.dest for group in groups for action in group}
+    for parser in parsers("matinee", MATINEE):
+        positional = [action for action in parser.own if not action.option_strings]
+        flags = [action for action in parser.own if action.option_strings]
+        generated = parser.generated.keys()
         shared = {
             # A command that takes an algorithm gets its settings once that is named, as its epilog says.
             "[setting](#settings)": parser.epilog or generated - settings_of(Options).keys(),
             "[option](#options)": generated & settings_of(Options).keys(),
         }
         also = " and ".join(f"every {link}" for link, taken in shared.items() if taken)
-        rows = [(f"`{spell(each)}`", each.help) for each in positional + flags if each.dest != "help"]
+        rows = [(f"`{spell(each)}`", each.help) for each in positional + flags]
         yield f"### `{' '.join([parser.prog, *map(spell, positional)])}`"
         yield parser.description + (also and f" It also takes {also}.")
         yield table(["Argument", "Meaning"], rows)

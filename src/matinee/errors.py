@@ -20,10 +20,9 @@ class NotNamed(UsageError):
     """A saved run needs code of the user's, which Matinee never runs on a file's word."""
 
     def __init__(self, what: str, argument: str, name: str) -> None:
-        super().__init__(
-            f"This run's {what}, {name}, is code that Matinee never runs on a file's word. "
-            f"Name it again with {argument}=."
-        )
+        self.reason = f"This run's {what}, {name}, is code that Matinee never runs on a file's word."
+        super().__init__(f"{self.reason} Name it again with {argument}=.")
+        # The words that name it on the command line.
         self.flags = [f"--{argument}", name if ":" in name else f"FILE.py:{name}"]
 
 

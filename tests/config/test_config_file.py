@@ -7,16 +7,18 @@ import pytest
 from probes import same_weights
 
 import matinee as mt
+from matinee.cli.flags import Parser
 from matinee.cli.main import main
-from matinee.cli.request import Request
-from matinee.cli.train import train
+from matinee.cli.request import Request, declare_request
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
 
 def request(content, *words):
     Path("mine.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Request.read(train, [*words, "--config", "mine.toml"], lambda parser: None)
+    parser = Parser("matinee train", None, [*words, "--config", "mine.toml"])
+    declare_request(parser)
+    return Request.of(parser.read())
 
 
 @pytest.mark.parametrize(

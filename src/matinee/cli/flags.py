@@ -1,135 +1,163 @@
-"""Flags generated from a config's fields, and a parser whose every complaint is one message."""
+"""The parser that every command uses, with flags generated from the fields of a config."""
 
 import argparse
-import contextlib
-import itertools
 import json
 import re
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from matinee.config.other_names import field_hint
-from matinee.config.settings import SEED, Setting, Settings, setting_named, settings_of, settings_of_all
-from matinee.errors import UsageError, suggestion
+from matinee.config.settings import COUNT, SEED, Setting, Settings, setting_named, settings_of
+from matinee.errors import UsageError
 
 WIDTHS = "WxW"  # the metavar of a flag that takes layer widths
+NEGATIVE_NUMBER = re.compile(r"-[\d.]")
+ANOTHER_WIDTH = re.compile(r"\d[\dxk,)\]]*")  # the last word of `64 64` or of `[64, 64]`
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str | None) -> None:
-        super().__init__(f"matinee {command}", description=description, allow_abbrev=False)
+    """Reads the words of one command. Every mistake in them is a `UsageError` of one line."""
+
+    def __init__(self, prog: str, description: str | None, words: Sequence[str] = ()) -> None:
+        super().__init__(prog, description=description, allow_abbrev=False)
+        self.words = words
+        self.own: list[argparse.Action] = []  # the command's own arguments
+        self.generated: dict[str, argparse.Action] = {}  # the flags of config fields, by field
+        self.ranges: dict[str, Setting] = {}  # what each of the command's own numbers may be
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
-    def read(self, words: Sequence[str]) -> argparse.Namespace:
-        """Parse, taking `--rollout_steps` for `--rollout-steps`, and the widths `64 64` for `64x64`."""
-        known = [flag[2:].replace("-", "_") for flag in self._option_string_actions if flag.startswith("--")]
-        spelled: list[str] = []
-        for word in words:
+    def read(self) -> argparse.Namespace:
+        """The arguments. Their `settings` holds the config fields that were given as flags."""
+        arguments = self.parse_intermixed_args(self._standard_words())
+        given = vars(arguments)
+        for name, allowed in self.ranges.items():
+            if given[name] is not None:
+                given[name] = allowed.check(name, given[name])
+        arguments.settings = {name: given[name] for name in self.generated if name in given}
+        return arguments
+
+    def _standard_words(self) -> list[str]:
+        """The words as argparse needs them: `--rollout-steps`, `--stop-at=-2e3` and `--hidden 64x64`."""
+        actions = [*self.own, *self.generated.values()]
+        flags = ["--help", *(flag for action in actions for flag in action.option_strings)]
+        width_flags = [_flag(action.dest) for action in actions if action.metavar == WIDTHS]
+        words: list[str] = []
+        for word in self.words:
             if word.startswith("--") and word != "--":
                 flag, equals, value = word.partition("=")
-                name = flag[2:].replace("-", "_")
-                if name not in known:
-                    raise UsageError(f"{self.prog} has no option {flag}.{field_hint(name, known, _flag)}")
-                word = _flag(name) + equals + value
-            elif re.match(r"-[\d.]", word) and spelled and re.fullmatch(r"--[\w-]+", spelled[-1]):
-                word = f"{spelled.pop()}={word}"  # argparse takes -2e3 for an option
-            elif (
-                len(spelled) > 1 and self._takes_widths(spelled[-2]) and re.fullmatch(r"\d[\dxk,)\]]*", word)
-            ):
-                word = f"{spelled.pop()}x{word}"  # with nargs="+", argparse would take ENV for a width
-            spelled.append(word)
-        return self.parse_intermixed_args(spelled)
+                if _flag(_name(flag)) not in flags:
+                    hint = field_hint(_name(flag), map(_name, flags), _flag)
+                    raise UsageError(f"{self.prog} has no option {flag}.{hint}")
+                words.append(_flag(_name(flag)) + equals + value)
+            elif words and words[-1] in flags and NEGATIVE_NUMBER.match(word):
+                words[-1] += f"={word}"  # argparse would take -2e3 for a flag
+            elif len(words) > 1 and words[-2] in width_flags and ANOTHER_WIDTH.fullmatch(word):
+                words[-1] += f"x{word}"  # with nargs="+", argparse would take ENV for a width
+            else:
+                words.append(word)
+        return words
 
-    def _takes_widths(self, flag: str) -> bool:
-        return getattr(self._option_string_actions.get(flag), "metavar", None) == WIDTHS
+    def add(self, name: str, help: str, metavar: str | None = None, **options: Any) -> None:
+        """Declare an argument. The options are those of `add_argument`."""
+        if metavar is not None:
+            options["metavar"] = metavar
+        self.own.append(self.add_argument(name, help=help, **options))
 
-    @staticmethod
-    def peek(words: Sequence[str], flag: str) -> str | None:
-        """A flag's value, before it is known which other flags there are."""
-        values = [word.partition("=")[2] for word in words if word.startswith(f"{flag}=")]
-        values += [value for word, value in itertools.pairwise(words) if word == flag]
-        return values[-1] if values else None
-
-    def add_own_code(self, env: bool = True) -> None:
-        if env:
-            self.add_argument(
-                "--env", help="The environment. Default: the run's, if that is a registered id."
-            )
-        self.add_argument("--network", metavar="FILE.py:NAME", help="The run's torso, if it was your own.")
+    def add_number(
+        self,
+        flag: str,
+        help: str,
+        allowed: Setting = COUNT,
+        default: int | None = None,
+        metavar: str | None = None,
+    ) -> None:
+        self.add(flag, help, metavar, type=allowed.parse, default=default)
+        self.ranges[_name(flag)] = allowed
 
     def add_seed(self, default: int | None = None) -> None:
         """Without a default, a config file's seed can take its place."""
-        self.add_argument(
-            "--seed", type=checked("seed", SEED), default=default, help=f"{SEED.help} Default: 0."
-        )
+        self.add_number("--seed", f"{SEED.help} Default: 0.", SEED, default)
 
     def add_json(self) -> None:
-        self.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
+        self.add("--json", "Print the result as one JSON object.", action="store_true")
 
-    def add_env_options(self, backend: str | None, backends: bool = True) -> None:
-        self.add_argument(
-            "--env-kwargs",
-            type=_json_object,
-            metavar="JSON",
-            help="""The environment's arguments, as in '{"g": 9.81}'.""",
-        )
-        if backends:
-            described = "compiled, gymnasium, envpool, or auto for the compiled twin if there is one."
-            self.add_argument("--backend", default=backend, help=f"{described} Default: {backend or 'auto'}.")
+    def add_env(self) -> None:
+        self.add("--env", "The environment. Default: the run's, if that is a registered id.")
 
-    def add_settings(self, defaults: Settings, title: str) -> None:
-        """A flag for each field that has none yet. One that is not given stays out of the result."""
+    def add_network(self) -> None:
+        self.add("--network", "The run's torso, if it was your own.", "FILE.py:NAME")
+
+    def add_env_kwargs(self) -> None:
+        about = """The environment's arguments, as in '{"g": 9.81}'."""
+        self.add("--env-kwargs", about, "JSON", type=_json_object)
+
+    def add_backend(self, default: str | None) -> None:
+        about = "compiled, gymnasium, envpool, or auto for the compiled twin if there is one."
+        self.add("--backend", f"{about} Default: {default or 'auto'}.", default=default)
+
+    def add_config(self, title: str, defaults: Settings) -> None:
+        """A flag for each field of a config, with its default in the help."""
+        self.add_settings(title, settings_of(type(defaults)), defaults)
+
+    def add_settings(
+        self, title: str, settings: Mapping[str, Setting], defaults: Settings | None = None
+    ) -> None:
+        """A flag for each of these settings that has none yet."""
         group = self.add_argument_group(title)
-        for name, setting in settings_of(type(defaults)).items():
-            if _flag(name) in self._option_string_actions:
+        for name, setting in settings.items():
+            if name in self.generated:
                 continue
-            default = getattr(defaults, name)
-            options: dict[str, Any] = {"type": setting.parse, "metavar": "|".join(setting.choices) or "N"}
-            if setting.kind is bool:
-                options = {"action": argparse.BooleanOptionalAction}
-            elif setting.kind == tuple[str, ...]:
-                options, default = options | {"action": "append", "metavar": "A,B"}, None
-            elif isinstance(default, tuple):
-                options["metavar"] = WIDTHS
-                default = "x".join(map(str, default))
-            elif not setting.choices and isinstance(default, str):
-                options["metavar"] = "NAME"
-            described = f"{setting.help} [{default}]".replace("%", "%%")
-            group.add_argument(_flag(name), dest=name, default=argparse.SUPPRESS, help=described, **options)
+            about = setting.help
+            if defaults is not None:
+                about += f" [{_as_typed(setting, getattr(defaults, name))}]"
+            self.generated[name] = group.add_argument(
+                _flag(name), default=argparse.SUPPRESS, help=about.replace("%", "%%"), **_options(setting)
+            )
+
+
+class _AddNames(argparse.Action):
+    """Makes `--flag A,B --flag C` one tuple. The value `none` drops the names before it."""
+
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, names: object, flag: str | None = None
+    ) -> None:
+        earlier = getattr(namespace, self.dest, None) or ()
+        setattr(namespace, self.dest, earlier + names if isinstance(names, tuple) else None)
+
+
+def _options(setting: Setting) -> dict[str, Any]:
+    """How `add_argument` declares a setting of this kind."""
+    if setting.kind is bool:
+        return {"action": argparse.BooleanOptionalAction}
+    if setting.kind == tuple[str, ...]:
+        return {"type": setting.parse, "metavar": "A,B", "action": _AddNames}
+    metavars = {int: "N", float: "N", tuple[int, ...]: WIDTHS}
+    return {"type": setting.parse, "metavar": "|".join(setting.choices) or metavars.get(setting.kind, "NAME")}
+
+
+def _as_typed(setting: Setting, value: object) -> str:
+    if not isinstance(value, tuple):
+        return str(value)
+    separator = "x" if setting.kind == tuple[int, ...] else ","
+    return separator.join(map(str, value)) or "None"
 
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def _name(flag: str) -> str:
+    return flag.removeprefix("--").replace("-", "_")
+
+
+def _json_object(text: str) -> dict[str, object]:
     try:
         return dict(json.loads(text).items())
     except (ValueError, AttributeError) as error:
-        raise argparse.ArgumentTypeError(
-            f"""{text!r} is not a JSON object such as '{{"g": 9.81}}'"""
-        ) from error
-
-
-def checked(name: str, setting: Setting) -> Callable[[str], Any]:
-    """An argparse `type` that reads and checks one value."""
-
-    def read(text: str) -> Any:
-        try:
-            return setting.check(name, setting.parse(text))
-        except UsageError as error:
-            raise argparse.ArgumentTypeError(str(error).removesuffix(".")) from error
-
-    return read
-
-
-def given_settings(arguments: argparse.Namespace, *kinds: type[Settings]) -> dict[str, Any]:
-    """The fields that have a flag on the command line. A flag that may be repeated gives all its values."""
-    given = {name: value for name, value in vars(arguments).items() if name in settings_of_all(*kinds)}
-    return {name: sum(value, ()) if isinstance(value, list) else value for name, value in given.items()}
+        message = f"""{text!r} is not a JSON object such as '{{"g": 9.81}}'"""
+        raise argparse.ArgumentTypeError(message) from error
 
 
 def by_name(texts: Sequence[str], flag: str, example: str) -> dict[str, str]:
@@ -137,34 +165,16 @@ def by_name(texts: Sequence[str], flag: str, example: str) -> dict[str, str]:
     named = {}
     for text in texts:
         spelled, equals, values = text.partition("=")
-        if not equals or (name := spelled.strip().replace("-", "_")) in named:
+        name = spelled.strip().replace("-", "_")
+        if not equals or name in named:
             raise UsageError(f"Give each setting once, as in {flag} {example}, not {flag} {text}.")
         named[name] = values
     return named
 
 
-def read_grid(axes: Sequence[str], *kinds: type[Settings]) -> dict[str, list[Any]]:
+def read_grid(axes: Sequence[str], *kinds: type[Settings]) -> dict[str, list[object]]:
     """Read `lam=0,0.5,1` and its like."""
     return {
         name: [setting_named(name, *kinds).parse(value.strip()) for value in values.split(",")]
         for name, values in by_name(axes, "--grid", "lam=0,0.5,1").items()
     }
-
-
-def own_stdout(only_json: bool) -> contextlib.AbstractContextManager[object]:
-    """Under --json, what an environment prints goes to stderr."""
-    return contextlib.redirect_stdout(sys.stderr) if only_json else contextlib.nullcontext()
-
-
-def dispatch(
-    prog: str, about: str, commands: Mapping[str, Callable[[list[str]], None]], words: list[str]
-) -> None:
-    """Hand the remaining words to the command that the first word names."""
-    if words and words[0] in commands:
-        commands[words[0]](words[1:])
-    elif words[:1] in (["-h"], ["--help"]):
-        listed = "\n".join(f"  {name:<11}{command.__doc__}" for name, command in commands.items())
-        print(f"usage: {prog} COMMAND ...\n\n{about}\n\n{listed}\n\n`{prog} COMMAND --help` says more.")
-    else:
-        unknown = f"{prog} has no command {words[0]!r}.{suggestion(words[0], commands)} " if words else ""
-        raise UsageError(f"{unknown}Choose one of {', '.join(commands)}. See `{prog} --help`.")

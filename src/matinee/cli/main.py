@@ -3,37 +3,51 @@
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from argparse import Namespace
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from matinee.cli.cache import heals
-from matinee.cli.check import check
-from matinee.cli.export import export
-from matinee.cli.flags import dispatch
-from matinee.cli.report import report
-from matinee.cli.reproduce import reproduce
-from matinee.cli.saved import evaluate
+from matinee.cli import check, report, reproduce, saved, sweep, train, tune
+from matinee.cli.cache import heals, use_compilation_cache
+from matinee.cli.flags import Parser
 from matinee.cli.streams import command_line, safe_streams
-from matinee.cli.sweep import sweep
-from matinee.cli.train import resume, train
-from matinee.cli.tune import tune
-from matinee.cli.watch import watch
-from matinee.errors import MatineeError, NotNamed, UsageError
+from matinee.errors import MatineeError, NotNamed, UsageError, suggestion
 from matinee.runtime.signals import ENDING_SIGNALS
 from matinee.version import __version__
 
-COMMANDS = {
-    "train": train,
-    "resume": resume,
-    "eval": evaluate,
-    "watch": watch,
-    "export": export,
-    "check": check,
-    "sweep": sweep,
-    "report": report,
-    "tune": tune,
-    "reproduce": reproduce,
+
+class Command(NamedTuple):
+    declare: Callable[[Parser], None]
+    run: Callable[[Namespace], None]  # its docstring is the command's help
+    compiles: bool = True
+
+    @property
+    def about(self) -> str | None:
+        return self.run.__doc__
+
+
+class Group(NamedTuple):
+    about: str
+    commands: Mapping[str, "Command | Group"]
+
+
+REPRODUCTIONS = {
+    "lambda": Command(reproduce.declare_lambda, reproduce.lambda_),
+    "reacher": Command(reproduce.declare_reacher, reproduce.reacher),
 }
+COMMANDS: dict[str, Command | Group] = {
+    "train": Command(train.declare_train, train.train),
+    "resume": Command(train.declare_resume, train.resume),
+    "eval": Command(saved.declare_evaluate, saved.evaluate),
+    "watch": Command(saved.declare_watch, saved.watch),
+    "export": Command(saved.declare_export, saved.export),
+    "check": Command(check.declare, check.check),
+    "sweep": Command(sweep.declare, sweep.sweep),
+    "report": Command(report.declare, report.report, compiles=False),
+    "tune": Command(tune.declare, tune.tune),
+    "reproduce": Group("Run a known experiment, and plot it.", REPRODUCTIONS),
+}
+MATINEE = Group("Fast actor-critic reinforcement learning.", COMMANDS)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,13 +72,13 @@ def _run(words: list[str]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _warn
-            dispatch("matinee", "Fast actor-critic reinforcement learning.", COMMANDS, words)
+            _dispatch("matinee", MATINEE, words)
     except KeyboardInterrupt as interrupt:
         _report("Interrupted.", interrupt)
         return 130
     except NotNamed as error:
         command = command_line(["matinee", *words, *error.flags])
-        _report(f"matinee: {str(error).rpartition(' with ')[0]}: {command}", error)
+        _report(f"matinee: {error.reason} Name it again: {command}", error)
         return 2
     except (MatineeError, OSError) as error:
         _report(f"matinee: {error}", error)
@@ -72,7 +86,27 @@ def _run(words: list[str]) -> int:
     return 0
 
 
-def _warn(message: Warning | str, *details: Any, **more: Any) -> None:
+def _dispatch(prog: str, command: Command | Group, words: list[str]) -> None:
+    if isinstance(command, Command):
+        parser = Parser(prog, command.about, words)
+        command.declare(parser)
+        arguments = parser.read()
+        if command.compiles:
+            use_compilation_cache()
+        command.run(arguments)
+    elif words and words[0] in command.commands:
+        _dispatch(f"{prog} {words[0]}", command.commands[words[0]], words[1:])
+    elif words and words[0] in ("-h", "--help"):
+        listed = "\n".join(f"  {name:<11}{each.about}" for name, each in command.commands.items())
+        more = f"`{prog} COMMAND --help` says more."
+        print(f"usage: {prog} COMMAND ...", command.about, listed, more, sep="\n\n")
+    else:
+        names = list(command.commands)
+        unknown = f"{prog} has no command {words[0]!r}.{suggestion(words[0], names)} " if words else ""
+        raise UsageError(f"{unknown}Choose one of {', '.join(names)}. See `{prog} --help`.")
+
+
+def _warn(message: Warning | str, *details: object, **more: object) -> None:
     if not heals(str(message)):
         print(f"matinee: {message}", file=sys.stderr)
 

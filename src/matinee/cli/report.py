@@ -2,35 +2,30 @@
 
 import json
 import sys
+from argparse import Namespace
 from pathlib import Path
 
-from matinee.cli.flags import Parser, checked
+import matinee as mt
+from matinee.cli.flags import Parser
 from matinee.config.settings import Setting
 
 
-def report(words: list[str]) -> None:
-    """Say which setting is better, with a table, plots, CSV files and a page."""
-    parser = Parser("report", report.__doc__)
-    parser.add_argument("folders", metavar="DIR", nargs="+", help="Runs, sweeps, or folders of them.")
-    parser.add_argument(
-        "--out", metavar="DIR", help="Where the files go. Default: DIR/report, or ./report for several DIRs."
-    )
-    parser.add_argument(
-        "--threshold",
-        type=checked("threshold", Setting(type=float)),
-        metavar="RETURN",
-        help="Time the runs to this mean return. Default: the environment's own threshold.",
-    )
+def declare(parser: Parser) -> None:
+    parser.add("folders", "Runs, sweeps, or folders of them.", "DIR", nargs="+")
+    parser.add("--out", "Where the files go. Default: DIR/report, or ./report for several DIRs.", "DIR")
+    about = "Time the runs to this mean return. Default: the environment's own threshold."
+    parser.add_number("--threshold", about, Setting(type=float), metavar="RETURN")
     parser.add_json()
-    arguments = parser.read(words)
 
+
+def report(arguments: Namespace) -> None:
+    """Say which setting is better, with a table, plots, CSV files and a page."""
     import rich
 
-    from matinee.experiments.report import report as make_report
-
-    result = make_report(arguments.folders, threshold=arguments.threshold)
+    result = mt.report(arguments.folders, threshold=arguments.threshold)
     if not arguments.json:  # before saving, so that a folder which cannot be written does not hide the answer
-        (rich.print if sys.stdout.isatty() else print)(result)
+        show = rich.print if sys.stdout.isatty() else print
+        show(result)
     home = Path(arguments.folders[0] if len(arguments.folders) == 1 else ".")
     page = result.save(home / "report" if arguments.out is None else arguments.out)
     if arguments.json:

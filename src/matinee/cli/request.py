@@ -3,12 +3,12 @@
 import argparse
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from matinee.cli.cache import use_compilation_cache
-from matinee.cli.flags import Parser, given_settings, own_stdout
+from matinee.cli.flags import Parser
+from matinee.cli.streams import own_stdout
 from matinee.config.base import Config
 from matinee.config.catalog import ALGORITHMS, config_type
 from matinee.config.env_record import last_name
@@ -18,117 +18,114 @@ from matinee.config.settings import settings_of
 from matinee.errors import NotNamed, UsageError
 
 
+def declare_request(parser: Parser, many: bool = False) -> None:
+    """Declare the shared arguments after the command's own. With `many`, ALGO and ENV may be lists."""
+    listed = ", or several with commas" if many else ""
+    parser.usage = f"{parser.prog} ALGO ENV [options]"
+    parser.add("algorithm", f"One of {', '.join(ALGORITHMS)}{listed}.", "ALGO", nargs="?")
+    parser.add("env", f"A Gymnasium id, module:Id, file.py:Name or unity:PATH{listed}.", "ENV", nargs="?")
+    parser.add("--out", "The folder to write. Default: one under runs/.", "DIR")
+    parser.add("--config", "A TOML file of settings, which flags override.", "FILE")
+    parser.add_env_kwargs()
+    parser.add_backend(None)
+    parser.add_json()
+    parser.add_config("options", Options())
+    # The algorithm decides which flags there are, so it is found before parsing.
+    file = _config_file(parser.words)
+    word = _algorithm_word(parser.words) or file.algorithm
+    if word is None:
+        algorithms = []
+        parser.epilog = f"`{parser.prog} ALGO --help` lists an algorithm's settings."
+    else:
+        algorithms = word.split(",") if many and isinstance(word, str) else [word]
+    for kind in map(config_type, algorithms):
+        parser.add_config(f"{kind.__name__}'s settings [defaults, which a preset overrides]", kind())
+    parser.set_defaults(prog=parser.prog, file=file, algorithms=algorithms)
+
+
+def _config_file(words: Sequence[str]) -> ConfigFile:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config", nargs="?")
+    known, _ = parser.parse_known_args(words)
+    return ConfigFile.read(Path(known.config).expanduser()) if known.config else ConfigFile()
+
+
+def _algorithm_word(words: Sequence[str]) -> str | None:
+    """The first word or, if flags come first, the first that names algorithms."""
+    if words and not words[0].startswith("-"):
+        return words[0]
+    return next((word for word in words if set(word.lower().split(",")) <= ALGORITHMS.keys()), None)
+
+
 @dataclasses.dataclass(frozen=True)
 class Request:
-    arguments: argparse.Namespace
     algorithms: list[str]
-    envs: list[str]
-    settings: dict[str, Any]  # over the preset's
+    env: str
+    settings: dict[str, object]  # over the preset's
     options: dict[str, Any]  # with `env_kwargs` and `backend`
     seed: int
 
     @classmethod
-    def read(
-        cls,
-        command: Callable[..., None],
-        words: list[str],
-        declare: Callable[[Parser], None],
-        many: bool = False,
-    ) -> Self:
-        """`declare` adds the command's own flags. With `many`, ALGO and ENV may be lists."""
-        parser, listed = Parser(command.__name__, command.__doc__), ", or several with commas" * many
-        parser.usage = f"{parser.prog} ALGO ENV [options]"
-        parser.add_argument(
-            "algorithm", nargs="?", metavar="ALGO", help=f"One of {', '.join(ALGORITHMS)}{listed}."
-        )
-        parser.add_argument(
-            "env",
-            nargs="?",
-            metavar="ENV",
-            help=f"A Gymnasium id, module:Id, file.py:Name or unity:PATH{listed}.",
-        )
-        declare(parser)
-        parser.add_argument("--out", metavar="DIR", help="The folder to write. Default: one under runs/.")
-        parser.add_argument("--config", metavar="FILE", help="A TOML file of settings, which flags override.")
-        parser.add_env_options(None)
-        parser.add_json()
-        parser.add_settings(Options(), "options")
-        # The algorithm decides which flags there are, so it is found before parsing.
-        path = parser.peek(words, "--config")
-        file = ConfigFile.read(Path(path).expanduser()) if path else ConfigFile()
-        names = _algorithms(words, many) or ([] if file.algorithm is None else [file.algorithm])
-        kinds = [config_type(name) for name in names]
-        for kind in kinds:
-            parser.add_settings(kind(), f"{kind.__name__}'s settings [defaults, which a preset overrides]")
-        parser.epilog = None if kinds else f"`{parser.prog} ALGO --help` lists an algorithm's settings."
-        arguments = parser.read(words)
-        if arguments.algorithm and arguments.algorithm.lower().split(",") != [name.lower() for name in names]:
-            config_type(arguments.algorithm)
-        if not kinds or not (arguments.env or file.env.name):
-            parser.error("ALGO and ENV are required")
+    def of(cls, arguments: argparse.Namespace) -> Self:
+        """Join the arguments of `declare_request` with the file that they name."""
+        file: ConfigFile = arguments.file
+        algorithms, flags = arguments.algorithms, arguments.settings
+        if arguments.algorithm and arguments.algorithm.lower() != ",".join(algorithms).lower():
+            for name in arguments.algorithm.split(","):
+                config_type(name)  # refuses an unknown name
+            raise UsageError(f"Put {arguments.algorithm} first, as a flag's value also names an algorithm.")
+        if not algorithms or not (arguments.env or file.env.name):
+            raise UsageError(f"ALGO and ENV are required. See `{arguments.prog} --help`.")
+        kinds = [config_type(name) for name in algorithms]
         if file.algorithm is not None and config_type(file.algorithm) not in kinds:
-            raise UsageError(f"{file.path} is for {file.algorithm}, not {','.join(names)}.")
-        flags = given_settings(arguments, Options, *kinds)
-        settings = _over(file.chosen(kinds), flags)
+            raise UsageError(f"{file.path} is for {file.algorithm}, not {','.join(algorithms)}.")
+
+        settings = file.chosen(kinds)
+        if settings.get("schedule_steps") and "steps" in settings and "steps" in flags:
+            # A schedule as long as the file's budget follows a longer one.
+            stored = Config(steps=settings["steps"], schedule_steps=settings["schedule_steps"])
+            settings["schedule_steps"] = stored.with_budget(flags["steps"]).schedule_steps
+        settings |= flags
         options = {name: settings.pop(name) for name in settings_of(Options) if name in settings}
-        env, env_options = _environment(arguments, file)
+
+        try:
+            env, options["env_kwargs"] = file.env.again(arguments.env, arguments.env_kwargs or {})
+        except NotNamed as error:  # here the environment has no flag, and comes after ALGO
+            name = error.flags[-1]
+            error.flags = [name] if arguments.algorithm else [str(file.algorithm), name]
+            raise
+        options["backend"] = arguments.backend or (file.env.backend if file.env.is_called(env) else "auto")
         if ":" in str(settings.get("network")):
             if "network" not in flags:
                 raise NotNamed("network", "network", settings["network"].removeprefix("custom:"))
             settings["network"] = torso(flags["network"])
-        seed = next(each for each in (getattr(arguments, "seed", None), file.seed, 0) if each is not None)
-        return cls(arguments, names, env.split(",") if many else [env], settings, options | env_options, seed)
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        use_compilation_cache()
-        with own_stdout(self.arguments.json):
-            yield
-
-    @contextlib.contextmanager
-    def resumable(self, command: str) -> Iterator[Path]:
-        """Run a study, and give its folder. The same command finds the same one, and so can be run again."""
-        with self.running():
-            from matinee.storage.files import as_path, slug
-
-            label = "-".join([command, *map(str.lower, self.algorithms), *map(last_name, self.envs)])
-            given = self.arguments.out
-            out = Path("runs", slug(label)) if given is None else as_path("--out", given)
-            try:
-                yield out
-            except KeyboardInterrupt as interrupt:
-                interrupt.add_note(f"The work so far is in {out}. The same command finishes it.")
-                raise
+        seed = getattr(arguments, "seed", None)  # a sweep has no such flag
+        if seed is None:
+            seed = file.seed or 0
+        return cls(algorithms, env, settings, options, seed)
 
 
-def torso(name: str | None) -> Any:
+@contextlib.contextmanager
+def study_folder(command: str, arguments: argparse.Namespace, envs: Sequence[str]) -> Iterator[Path]:
+    """Run a study, and give its folder. The same command finds the same one, and so can be run again."""
+    from matinee.storage.files import as_path, slug
+
+    label = "-".join([command, *map(str.lower, arguments.algorithms), *map(last_name, envs)])
+    out = Path("runs", slug(label)) if arguments.out is None else as_path("--out", arguments.out)
+    try:
+        with own_stdout(arguments.json):
+            yield out
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(f"The work so far is in {out}. The same command finishes it.")
+        raise
+
+
+def torso(name: str | None) -> Callable[..., object] | None:
     """The network that `--network file.py:Name` names."""
     from matinee.envs.naming import FileTorso, load_factory
     from matinee.networks.agent import Networks
 
-    made = name and load_factory(name)
-    return made if isinstance(made, type) and issubclass(made, Networks) else name and FileTorso(name)
-
-
-def _algorithms(words: list[str], many: bool) -> list[str]:
-    named = [word for word in words if all(name in ALGORITHMS for name in word.lower().split(","))]
-    word = words[0] if words and not words[0].startswith("-") else next(iter(named), None)
-    return [] if word is None else word.split(",") if many else [word]
-
-
-def _over(stored: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """Flags over a file's settings. A schedule as long as the file's budget follows a longer one."""
-    if stored.get("schedule_steps") and "steps" in stored and "steps" in flags:
-        base = Config(steps=stored["steps"], schedule_steps=stored["schedule_steps"])
-        stored["schedule_steps"] = base.with_budget(flags["steps"]).schedule_steps
-    return stored | flags
-
-
-def _environment(arguments: argparse.Namespace, file: ConfigFile) -> tuple[str, dict[str, Any]]:
-    try:
-        env, kwargs = file.env.again(arguments.env, arguments.env_kwargs or {})
-    except NotNamed as error:
-        error.flags[:1] = [] if arguments.algorithm else [str(file.algorithm)]  # here it is no flag
-        raise
-    backend = arguments.backend or (file.env.backend if file.env.is_called(env) else "auto")
-    return env, {"env_kwargs": kwargs, "backend": backend}
+    if not name:
+        return None
+    factory = load_factory(name)
+    return factory if isinstance(factory, type) and issubclass(factory, Networks) else FileTorso(name)

@@ -1,105 +1,78 @@
-"""`matinee eval`, and what it shares with the other commands that use a saved policy."""
+"""The commands that use a saved policy: `matinee eval`, `matinee watch` and `matinee export`."""
 
-import argparse
 import json
 import math
 import sys
+from argparse import BooleanOptionalAction, Namespace
 from typing import Any
 
-from matinee.cli.cache import use_compilation_cache
-from matinee.cli.flags import Parser, checked, own_stdout
+import matinee as mt
+from matinee.cli.flags import Parser
 from matinee.cli.request import torso
+from matinee.cli.streams import own_stdout
 from matinee.config.options import Options
-from matinee.config.settings import COUNT, STEP_LIMIT, settings_of
-from matinee.errors import UsageError
+from matinee.config.settings import STEP_LIMIT, settings_of
 
 
-def policy_parser(command: str, description: str | None, plays: bool = False) -> Parser:
-    parser = Parser(command, description)
-    parser.add_argument("run", metavar="DIR", help="A run folder or a policy file.")
-    parser.add_argument("--best", action="store_true", help="The best policy by --eval-every, not the last.")
-    parser.add_own_code(env=plays)
-    return parser
+def _declare_policy(parser: Parser) -> None:
+    parser.add("run", "A run folder or a policy file.", "DIR")
+    parser.add("--best", "The best policy by --eval-every, not the last.", action="store_true")
 
 
-def playing_parser(command: str, description: str | None, episodes: int, max_steps: int) -> Parser:
-    parser = policy_parser(command, description, plays=True)
+def _declare_playing(parser: Parser, episodes: int, max_steps: int) -> None:
+    _declare_policy(parser)
+    parser.add_env()
+    parser.add_network()
     parser.add_seed(0)
-    parser.add_env_options("gymnasium")
-    parser.add_argument(
-        "--episodes",
-        type=checked("episodes", COUNT),
-        default=episodes,
-        help=f"How many to play. Default: {episodes}.",
-    )
-    parser.add_argument(
-        "--max-steps",
-        type=checked("max_steps", STEP_LIMIT),
-        default=max_steps,
-        help=f"Where an episode is cut. Default: {max_steps:,}.",
-    )
-    return parser
+    parser.add_env_kwargs()
+    parser.add_backend("gymnasium")
+    parser.add_number("--episodes", f"How many to play. Default: {episodes}.", default=episodes)
+    about = f"Where an episode is cut. Default: {max_steps:,}."
+    parser.add_number("--max-steps", about, STEP_LIMIT, default=max_steps)
 
 
-def saved_policy(arguments: argparse.Namespace) -> Any:
-    use_compilation_cache()
-    import matinee
-
-    return matinee.load(arguments.run, best=arguments.best, network=torso(arguments.network))
+def _policy(arguments: Namespace) -> "mt.Policy":
+    return mt.load(arguments.run, best=arguments.best, network=torso(arguments.network))
 
 
-def playing_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The environment and the flags of `playing_parser`, as keywords for `evaluate` or `watch`."""
+def _playing_options(arguments: Namespace) -> dict[str, Any]:
+    """The environment and the flags of `_declare_playing`, as keywords for `evaluate` or `watch`."""
     from matinee.storage.description import Description
     from matinee.storage.files import CONFIG, as_path
 
     options = {name: getattr(arguments, name) for name in ("episodes", "seed", "max_steps", "backend")}
-    path, given = as_path("DIR", arguments.run), arguments.env_kwargs or {}
+    path, env, kwargs = as_path("DIR", arguments.run), arguments.env, arguments.env_kwargs or {}
     folder = path if path.is_dir() else path.parent
     if (folder / CONFIG).exists():
-        stored = Description.read(folder)
-        if stored.env.backend == "envpool" and not arguments.env and arguments.backend == "gymnasium":
+        stored = Description.read(folder).env
+        if stored.backend == "envpool" and not env and arguments.backend == "gymnasium":
             options["backend"] = "envpool"  # its ids and arguments are its own
-        env, given = stored.env.again(arguments.env, given)
-    elif not (env := arguments.env):
-        raise UsageError(
-            f"There is no {folder / CONFIG} to say which environment to use. Name it with --env."
-        )
-    print(f"Playing {env}{f' with {given}' if given else ''}", file=sys.stderr)
-    return options | {"env": env, "env_kwargs": given}
+        env, kwargs = stored.again(env, kwargs)
+    elif not env:
+        message = f"There is no {folder / CONFIG} to say which environment to use. Name it with --env."
+        raise mt.UsageError(message)
+    print(f"Playing {env} with {kwargs}" if kwargs else f"Playing {env}", file=sys.stderr)
+    return options | {"env": env, "env_kwargs": kwargs}
 
 
-def evaluate(words: list[str]) -> None:
-    """Measure the return of a saved policy."""
-    parser = playing_parser("eval", evaluate.__doc__, episodes=100, max_steps=100_000)
-    parser.add_argument(
-        "--workers",
-        type=checked("workers", settings_of(Options)["workers"]),
-        default=0,
-        help="Processes to play in.",
-    )
-    parser.add_argument(
-        "--sample",
-        action=argparse.BooleanOptionalAction,
-        help="Only draw the actions, or only take the most likely. Default: play both ways.",
-    )
-    parser.add_argument(
-        "--log-info",
-        type=settings_of(Options)["log_info"].parse,
-        action="extend",
-        default=[],
-        metavar="A,B",
-        help="Keys of info to give the mean of, such as is_success.",
-    )
+def declare_evaluate(parser: Parser) -> None:
+    options = settings_of(Options)
+    _declare_playing(parser, episodes=100, max_steps=100_000)
+    parser.add_number("--workers", "Processes to play in.", options["workers"], default=0)
+    about = "Only draw the actions, or only take the most likely. Default: play both ways."
+    parser.add("--sample", about, action=BooleanOptionalAction)
+    about = "Keys of info to give the mean of, such as is_success."
+    parser.add("--log-info", about, "A,B", type=options["log_info"].parse, action="extend", default=[])
     parser.add_json()
-    arguments = parser.read(words)
-    policy, options = saved_policy(arguments), playing_options(arguments)
-    from matinee.policy import evaluation
 
+
+def evaluate(arguments: Namespace) -> None:
+    """Measure the return of a saved policy."""
+    policy, options = _policy(arguments), _playing_options(arguments)
     options |= {"workers": arguments.workers, "log_info": arguments.log_info}
     with own_stdout(arguments.json):
-        result = evaluation.evaluate(policy, sample=bool(arguments.sample), **options)
-        sampled = evaluation.evaluate(policy, sample=True, **options) if arguments.sample is None else None
+        result = mt.evaluate(policy, sample=bool(arguments.sample), **options)
+        sampled = mt.evaluate(policy, sample=True, **options) if arguments.sample is None else None
     if arguments.json:
         print(json.dumps(_as_data(result) | ({"sampled": _as_data(sampled)} if sampled else {})))
     elif sampled and (sampled.interval[0] > result.interval[1] or sampled.interval[1] < result.interval[0]):
@@ -112,8 +85,39 @@ def evaluate(words: list[str]) -> None:
         print(result)
 
 
-def _as_data(result: Any) -> dict[str, Any]:
-    info = {
-        name: [None if math.isnan(x) else x for x in values.tolist()] for name, values in result.info.items()
-    }
-    return {"mean": result.mean, "returns": result.returns.tolist()} | ({"info": info} if info else {})
+def _as_data(result: "mt.Evaluation") -> dict[str, object]:
+    data: dict[str, object] = {"mean": result.mean, "returns": result.returns.tolist()}
+    if result.info:
+        data["info"] = {
+            name: [None if math.isnan(value) else value for value in values.tolist()]
+            for name, values in result.info.items()
+        }
+    return data
+
+
+def declare_watch(parser: Parser) -> None:
+    _declare_playing(parser, episodes=1, max_steps=10_000)
+    parser.add("--video", "Write this .gif or .mp4 file, and open no window.", "FILE")
+    parser.add("--fps", "Steps shown per second. Default: the environment's own.", type=float)
+
+
+def watch(arguments: Namespace) -> None:
+    """Show a saved policy in a window, or record it as a GIF or an MP4."""
+    policy, options = _policy(arguments), _playing_options(arguments)
+    mt.watch(policy, video=arguments.video, fps=arguments.fps, verbose=True, **options)
+    if arguments.video:
+        print(f"Wrote {arguments.video}")
+
+
+def declare_export(parser: Parser) -> None:
+    _declare_policy(parser)
+    parser.add("file", "Where to write it.", "FILE.onnx")
+    parser.add_network()
+
+
+def export(arguments: Namespace) -> None:
+    """Write a saved policy as an ONNX model."""
+    path = mt.export(_policy(arguments), arguments.file)
+    from matinee.policy.export.model import signature  # after `export`, which says if onnx is missing
+
+    print(f"Wrote {path}", signature(path), sep="\n")

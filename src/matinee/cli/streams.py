@@ -9,7 +9,7 @@ import subprocess
 import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import Any, TextIO
+from typing import TextIO
 
 LOOKALIKES = {"−": "-", "∞": "inf", "≥": ">=", "≤": "<=", "→": "->", "′": "'"}
 
@@ -35,7 +35,7 @@ class _Forgiving:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
@@ -61,13 +61,17 @@ def safe_streams() -> Iterator[None]:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # piped on Windows, it has only cp1252
             stream.reconfigure(errors="matinee-spell-out")
-    out: Any = _Forgiving(sys.stdout)
-    err: Any = _Forgiving(sys.stderr)
+    out, err = _Forgiving(sys.stdout), _Forgiving(sys.stderr)
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
             yield
         finally:
             out.flush()
+
+
+def own_stdout(only_json: bool) -> contextlib.AbstractContextManager[object]:
+    """Under --json, what an environment prints goes to stderr."""
+    return contextlib.redirect_stdout(sys.stderr) if only_json else contextlib.nullcontext()
 
 
 def command_line(words: Sequence[str]) -> str:
