@@ -22,6 +22,26 @@ def pytest_addoption(parser):
         action="store_true",
         help="Turn off XLA's costly optimisations, which take most of the time of a test that trains little.",
     )
+    parser.addoption("--no-skips", action="store_true", help="Fail each test or module that is skipped.")
+
+
+class NoSkips:
+    """Turns skips into failures where the reports are made, so that xdist's workers pass them on."""
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self):
+        return self.fail_if_skipped((yield))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self):
+        return self.fail_if_skipped((yield))
+
+    @staticmethod
+    def fail_if_skipped(report):
+        if report.skipped and not hasattr(report, "wasxfail"):  # an expected failure has run
+            path, line, reason = report.longrepr
+            report.outcome, report.longrepr = "failed", f"{path}:{line}: {reason} (--no-skips forbids this)"
+        return report
 
 
 def pytest_configure(config):
@@ -29,6 +49,8 @@ def pytest_configure(config):
         "markers",
         "optimized: tests of learning, rounding or memory, which need code compiled as users get it",
     )
+    if config.getoption("--no-skips"):
+        config.pluginmanager.register(NoSkips())
     # XLA reads its flags once in each process, so this holds for a whole session, and for all its children.
     if config.getoption("--compile-quickly") and "PYTEST_XDIST_WORKER" not in os.environ:
         flags = [
