@@ -36,7 +36,7 @@ class Judge:
         self.growth = growth  # the policy is judged each time the clock has grown by this factor
         self.launched = launched  # the `time.time()` at which the process was
         self.envs, self.due = [], 0
-        self.result = {"seconds": math.inf}
+        self.result = {"seconds": math.inf, "best": -math.inf}
 
     def __call__(self, act, steps):
         paused = time.time()
@@ -48,7 +48,8 @@ class Judge:
         if returns.max() > self.hopeless:
             returns = np.append(returns, play(self.envs[FIRST_EPISODES:], act, 1000 + FIRST_EPISODES))
         reached = returns.mean() >= self.score
-        self.result = {"seconds": seconds if reached else math.inf, "steps": steps, "return": returns.mean()}
+        best = max(self.result["best"], returns.mean())
+        self.result = {"seconds": seconds if reached else math.inf, "steps": steps, "best": best}
         self.due = min(self.growth * seconds, self.limit)
         self.launched += time.time() - paused
         return reached or seconds >= self.limit

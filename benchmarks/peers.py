@@ -1,5 +1,6 @@
 """Installing the other libraries, apart from the project, and running one side in a process of its own."""
 
+import contextlib
 import functools
 import json
 import os
@@ -10,7 +11,7 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).parent
-NAMES = {"matinee": "Matinee", "sb3": "SB3", "sbx": "SBX", "rejax": "Rejax"}
+NAMES = {"matinee": "Matinee", "sb3": "SB3", "sbx": "SBX", "rejax": "Rejax", "rltools": "RLtools"}
 QUICK_IMPORT = "ml_dtypes<0.7; python_version < '3.12'"  # as Matinee has it
 # Each list is one call of pip. Of RL Zoo, only the files of settings are used.
 INSTALLS = {
@@ -20,6 +21,7 @@ INSTALLS = {
         ["--no-deps", "rl_zoo3==2.9.*"],
     ],
     "rejax": [["rejax==0.1.3", "gymnax<1", QUICK_IMPORT]],
+    "rltools": [["rltools==2.2.1", "gymnasium"]],  # it needs a C++ compiler, and Debian's libopenblas-dev
 }
 READ_ZOO = """
 import importlib.metadata, json, sys, yaml
@@ -28,12 +30,17 @@ print(json.dumps(yaml.safe_load(path.read_text())))
 """
 
 
+def variables(cache):
+    """For a process that keeps compiled code in `cache`, if that names a folder, and bytecode as usual."""
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    for_jax = {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    return inherited | for_jax | {"MATINEE_CACHE": cache or "off"}
+
+
 def output(command, cache=""):
-    """What a command prints. It keeps compiled code in `cache`, and Python's bytecode as usual."""
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    variables |= {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    """What a command prints."""
     with tempfile.TemporaryDirectory() as folder:
-        result = subprocess.run(command, capture_output=True, text=True, env=variables, cwd=folder)
+        result = subprocess.run(command, capture_output=True, text=True, env=variables(cache), cwd=folder)
     if result.returncode:
         sys.exit(result.stderr)
     return result.stdout
@@ -51,6 +58,7 @@ def python(name):
     return program
 
 
+@functools.cache
 def zoo_settings(algorithm, env):
     """RL Zoo's entry for an environment of any version, or else its default one."""
     entries = json.loads(output([python("sb3"), "-c", READ_ZOO, algorithm]))
@@ -58,8 +66,47 @@ def zoo_settings(algorithm, env):
     return by_name.get(env.split("-")[0], by_name["default"])
 
 
-def launch(library, cache, **job):
+def side_command(library, job):
     side = "sb3" if library == "sbx" else library
     program = sys.executable if side == "matinee" else python(side)
-    job |= {"library": library, "launched": time.time()}
-    return json.loads(output([program, HERE / f"side_{side}.py", json.dumps(job)], cache).splitlines()[-1])
+    return [
+        program,
+        HERE / f"side_{side}.py",
+        json.dumps(job | {"library": library, "launched": time.time()}),
+    ]
+
+
+def launch(library, cache, **job):
+    """The result of a side that prints one and ends."""
+    return json.loads(output(side_command(library, job), cache).splitlines()[-1])
+
+
+@contextlib.contextmanager
+def waiting_side(library, cache, **job):
+    """Gives a side's first result, and a function that has it take a turn. Between turns it is idle."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryFile("w+") as errors,
+        subprocess.Popen(
+            side_command(library, job),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+            env=variables(cache),
+            cwd=folder,
+        ) as process,
+    ):
+
+        def result():
+            for line in process.stdout:
+                if line.startswith("{"):  # libraries print things of their own
+                    return json.loads(line)
+            errors.seek(0)
+            sys.exit(f"{NAMES[library]} ended early.\n{errors.read()}")
+
+        def turn():
+            print(file=process.stdin, flush=True)
+            return result()
+
+        yield result(), turn

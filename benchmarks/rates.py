@@ -1,12 +1,15 @@
 """Steps per second with equal settings and equal work, beside the fastest library that has the workload."""
 
+import contextlib
 import statistics
 import sys
 import tempfile
 from typing import NamedTuple
 
-from peers import NAMES, launch
-from tables import SEEDS, spread, table, verdict
+from peers import NAMES, launch, waiting_side
+from tables import spread, table, verdict
+
+TURNS = 3
 
 
 class Workload(NamedTuple):
@@ -16,8 +19,8 @@ class Workload(NamedTuple):
     backend: str
     settings: dict  # in Matinee's names, which each side translates
     steps: int
-    rival: str
-    target: float
+    rivals: str  # all are measured, and the fastest counts
+    target: float | None  # None for a workload that nothing was tuned on
 
 
 ON_POLICY = {"hidden": (64, 64), "activation": "tanh", "gamma": 0.99, "lam": 0.95, "lr": 7e-4}
@@ -37,72 +40,80 @@ def ppo(num_envs, rollout_steps, batch_size, epochs, **more):
 # fmt: off
 WORKLOADS = {
     "A": Workload("A2C, CartPole, 8×16", "a2c", "CartPole-v1", "compiled",
-                  ON_POLICY | {"num_envs": 8, "rollout_steps": 16}, 204_800, "sb3", 40),
+                  ON_POLICY | {"num_envs": 8, "rollout_steps": 16}, 204_800, "sb3", 55),
     "B": Workload("PPO, CartPole, 4×128, batch 128, 4 epochs", "ppo", "CartPole-v1", "compiled",
-                  ppo(4, 128, 128, 4), 512_000, "rejax", 1.5),
+                  ppo(4, 128, 128, 4), 512_000, "rejax", 2),
     "C": Workload("PPO, Pendulum, 4×1024, batch 256, 2 epochs, ReLU", "ppo", "Pendulum-v1", "compiled",
-                  ppo(4, 1024, 256, 2, activation="relu"), 2_048_000, "rejax", 2),
+                  ppo(4, 1024, 256, 2, activation="relu"), 2_048_000, "rejax", 3),
     "D": Workload("SAC, Pendulum, batch 100, 64-64", "sac", "Pendulum-v1", "compiled",
-                  SMALL_SAC, 10_000, "rejax", 2),
+                  SMALL_SAC, 10_000, "rejax", 2.5),
     "E": Workload("SAC, Gymnasium's Pendulum, batch 100, 64-64", "sac", "Pendulum-v1", "gymnasium",
-                  SMALL_SAC, 8_000, "sbx", 3),
+                  SMALL_SAC, 8_000, "rltools sbx", 2),
     "F": Workload("PPO, HalfCheetah, 1×2048, batch 64, 10 epochs", "ppo", "HalfCheetah-v5", "gymnasium",
-                  ppo(1, 2048, 64, 10), 16_384, "sbx", 5),
+                  ppo(1, 2048, 64, 10), 16_384, "sbx", 7),
     "G": Workload("SAC, HalfCheetah, batch 256, 256-256", "sac", "HalfCheetah-v5", "gymnasium",
-                  SAC | {"hidden": (256, 256), "batch_size": 256}, 1_500, "sbx", 1.4),
+                  SAC | {"hidden": (256, 256), "batch_size": 256}, 1_500, "sbx", 1.5),
     "I": Workload("PPO, 80×80 pixels, 8×128, batch 256, 4 epochs", "ppo", "Catch-v0", "gymnasium",
-                  ppo(8, 128, 256, 4), 4_096, "sb3", 2),
+                  ppo(8, 128, 256, 4), 4_096, "sb3", 4),
+    "M": Workload("PPO, Acrobot, 16×64, batch 256, 4 epochs, 128-128", "ppo", "Acrobot-v1", "compiled",
+                  ppo(16, 64, 256, 4, hidden=(128, 128)), 153_600, "rejax", None),
+    "N": Workload("SAC, Hopper, batch 128, 128-128", "sac", "Hopper-v5", "gymnasium",
+                  SAC | {"hidden": (128, 128), "batch_size": 128}, 2_000, "sbx", None),
 }
 # fmt: on
 
 
-def measure_one(workload):
-    """For each side, a start with an empty cache, and then a whole turn for each seed."""
-    settings, sides = workload.settings, ("matinee", workload.rival)
-    job = workload._asdict() | {"first_steps": max(2 * settings["num_envs"] * settings["rollout_steps"], 50)}
-    with tempfile.TemporaryDirectory() as cache:
-        cold = {side: launch(side, cache, **job, seed=0, threads=1, start_only=True) for side in sides}
-
-        def turn(side, seed):
-            threads = (1, 2) if side == "sb3" else (1,)
-            results = [launch(side, cache, **job, seed=seed, threads=count) for count in threads]
-            return max(results, key=lambda result: result["rate"])
-
-        # The sides take turns, so that a slow spell of the machine falls on both.
-        turns = [{side: turn(side, seed) for side in sides} for seed in SEEDS]
-    work = {(side, result["steps"], result["updates"]) for each in turns for side, result in each.items()}
+def measure_one(name):
+    """For each side: a start with an empty cache, a start with the cache that this leaves, and its turns."""
+    workload = WORKLOADS[name]
+    rollout = workload.settings["num_envs"] * workload.settings["rollout_steps"]
+    job = workload._asdict() | {"first_steps": max(2 * rollout, 50), "seed": 0}
+    sides, take_turn = {}, {}
+    with contextlib.ExitStack() as stack:
+        for side in ("matinee", *workload.rivals.split()):
+            cache = stack.enter_context(tempfile.TemporaryDirectory())
+            cold = launch(side, cache, **job, start_only=True)
+            warm, take_turn[side] = stack.enter_context(waiting_side(side, cache, **job))
+            sides[side] = {"cold": cold, "warm": warm, "turns": []}
+        for _ in range(TURNS):  # the sides take turns, so that a slow spell of the machine falls on all
+            for side, results in sides.items():
+                results["turns"].append(take_turn[side]())
+    work = {(side, turn["steps"], turn["updates"]) for side in sides for turn in sides[side]["turns"]}
     if len({counts[1:] for counts in work}) > 1:
         sys.exit(f"{workload.title}: the sides did not make the same steps and updates: {work}")
-    return {side: {"cold": cold[side], "warm": [each[side] for each in turns]} for side in sides}
+    return sides
 
 
-def measure():
-    return {name: measure_one(workload) for name, workload in WORKLOADS.items()}
+def turn_rates(results):
+    return [turn["rate"] for turn in results["turns"]]
 
 
-def column(results, key):
-    return [turn[key] for turn in results["warm"]]
+def ratios(sides):
+    """Matinee's median rate over each peer's, with the fastest peer first."""
+    medians = {side: statistics.median(turn_rates(results)) for side, results in sides.items()}
+    ours = medians.pop("matinee")
+    return {peer: ours / medians[peer] for peer in sorted(medians, key=medians.get, reverse=True)}
 
 
-def ratio(sides):
-    ours, theirs = (statistics.median(column(results, "rate")) for results in sides.values())
-    return ours / theirs
+def speed_row(name, sides):
+    workload, gains = WORKLOADS[name], ratios(sides)
+    cells = {side: spread(turn_rates(results), ",.0f") for side, results in sides.items()}
+    peers, gain = "; ".join(f"{NAMES[peer]} {cells[peer]}" for peer in gains), min(gains.values())
+    target = verdict(f"{workload.target}×", gain >= workload.target) if workload.target else "not tuned on"
+    return [name, workload.title, cells["matinee"], peers, f"**{gain:.2f}×**", target]
+
+
+def cost_row(name, side, results):
+    cold, warm, first = results["cold"], results["warm"], results["turns"][0]
+    work = [name, f"{first['steps']:,}", f"{first['updates']:,}"] if side == "matinee" else [""] * 3
+    starts = f"{cold['start']:.1f}", f"{warm['start']:.1f}"
+    memory = f"{cold['megabytes']:,.0f}", f"{first['megabytes']:,.0f}"
+    return [*work, NAMES[side], *starts, *memory, f"{first['return']:,.4g}"]
 
 
 def describe(data):
-    speeds, costs = [], []
-    for name, sides in data.items():
-        workload = WORKLOADS[name]
-        ours, theirs = (spread(column(results, "rate"), ",.0f") for results in sides.values())
-        gain = ratio(sides)
-        rival, target = NAMES[workload.rival], verdict(f"{workload.target}×", gain >= workload.target)
-        speeds.append([name, workload.title, ours, f"{rival} {theirs}", f"**{gain:.2f}×**", target])
-        for side, results in sides.items():
-            cold, first = results["cold"], results["warm"][0]
-            work = [name, f"{first['steps']:,}", f"{first['updates']:,}"] if side == "matinee" else [""] * 3
-            start = f"{cold['start']:.1f}", spread(column(results, "start"), ".1f")
-            memory = f"{cold['megabytes']:,.0f}", f"{max(column(results, 'megabytes')):,.0f}"
-            costs.append([*work, NAMES[side], *start, *memory, spread(column(results, "return"), ",.4g")])
+    speeds = [speed_row(name, sides) for name, sides in data.items()]
+    costs = [cost_row(name, *side) for name, sides in data.items() for side in sides.items()]
     heads = [
         "",
         "Steps",

@@ -1,5 +1,7 @@
 """One timing of Rejax."""
 
+import functools
+
 import jax
 import rejax
 from side import JOB, time_rate
@@ -42,14 +44,15 @@ def train():
     return int(states[-1].global_step)
 
 
-def inspect():
-    act, keys = jax.jit(jax.vmap(algorithm.make_act(states[-1]))), iter(jax.random.split(key, (1000, 20)))
-
-    def actions(obs):
-        chosen = act(obs, next(keys))
-        return chosen if chosen.dtype.kind == "i" else chosen.reshape(len(obs), -1)
-
-    return int(states[-1].actor_ts.step), actions
+@functools.cache
+def policy():
+    return jax.jit(jax.vmap(algorithm.make_act(states[-1]))), iter(jax.random.split(key, (1000, 20)))
 
 
-time_rate(lambda: None, train, inspect)
+def act(obs):
+    choose, keys = policy()
+    chosen = choose(obs, next(keys))
+    return chosen if chosen.dtype.kind == "i" else chosen.reshape(len(obs), -1)
+
+
+time_rate(lambda: None, train, lambda: int(states[-1].actor_ts.step), act)

@@ -2,9 +2,12 @@
 
 import importlib
 
+import numpy as np
 import torch
+from clock import seconds
 from side import JOB, time_race, time_rate
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -25,7 +28,7 @@ if JOB["library"] == "sbx":
 else:
     library = importlib.import_module("sb3_contrib" if JOB["algorithm"] == "trpo" else "stable_baselines3")
     ACTIVATIONS = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}
-    torch.set_num_threads(JOB["threads"])
+    torch.set_num_threads(JOB.get("threads", 1))
 
 Algorithm = getattr(library, "CrossQ" if JOB["algorithm"] == "crossq" else JOB["algorithm"].upper())
 
@@ -36,9 +39,9 @@ def updates(model):
     return int(next(iter(model.policy.optimizer.state.values()))["step"])
 
 
-def rate():
+def new_model():
     settings = JOB["settings"]
-    model = Algorithm(
+    return Algorithm(
         "CnnPolicy" if JOB["env"] == "Catch-v0" else "MlpPolicy",
         make_vec_env(JOB["env"], settings["num_envs"], seed=JOB["seed"]),
         policy_kwargs={"net_arch": settings["hidden"], "activation_fn": ACTIVATIONS[settings["activation"]]},
@@ -46,7 +49,20 @@ def rate():
         device="cpu",
         **{theirs: settings[ours] for ours, theirs in THEIR_NAMES.items() if ours in settings},
     )
-    made = []
+
+
+def choose_threads(model):
+    """Give SB3 the faster of one and two threads, by short trials in turn."""
+    if JOB["library"] == "sb3":
+        trials = []
+        for count in (1, 2, 1, 2):
+            torch.set_num_threads(count)
+            trials.append((seconds(model.learn, JOB["steps"] // 40), count))
+        torch.set_num_threads(min(trials)[1])
+
+
+def rate():
+    model, made = new_model(), []
 
     def train():
         before = model.num_timesteps, updates(model)
@@ -54,23 +70,35 @@ def rate():
         made.append(updates(model) - before[1])
         return model.num_timesteps - before[0]
 
-    def inspect():
-        return made[0], lambda obs: model.predict(obs)[0]
+    def first_steps():
+        model.learn(JOB["first_steps"])
 
-    # Only once, as a second call would train the same model further.
-    time_rate(lambda: model.learn(JOB["first_steps"]), train, inspect, least_seconds=0)
+    def act(obs):
+        return model.predict(obs)[0]
+
+    # Each turn trains the same model further, as a new one would make SBX trace its updates again.
+    time_rate(
+        first_steps, train, lambda: made[-1], act, least_seconds=0, prepare=lambda: choose_threads(model)
+    )
 
 
 def race(judge):
-    settings = dict(JOB["zoo"])
+    settings = dict(JOB["entry"])
     env = make_vec_env(JOB["env"], settings.pop("n_envs", 1), seed=JOB["seed"])
     see = lambda obs: obs  # noqa: E731
-    if settings.pop("normalize", False):
-        env = VecNormalize(env, gamma=settings.get("gamma", 0.99))
+    if normalize := settings.pop("normalize", False):
+        options = normalize if isinstance(normalize, dict) else {}
+        env = VecNormalize(env, gamma=settings.get("gamma", 0.99), **options)
         see = env.normalize_obs
     for name, value in settings.items():
         if str(value).startswith("lin_"):
             settings[name] = LinearSchedule(float(value.removeprefix("lin_")), 0, 1)
+    if decay := settings.pop("lr_decay", 0):
+        first = settings["learning_rate"]
+        settings["learning_rate"] = LinearSchedule(first, (1 - decay) * first, 1)
+    if std := settings.pop("noise_std", 0):
+        shape = env.action_space.shape
+        settings["action_noise"] = NormalActionNoise(np.zeros(shape), np.full(shape, std))
     if "policy_kwargs" in settings:  # the Zoo writes these as Python
         nn = type("nn", (), {"ReLU": ACTIVATIONS["relu"], "Tanh": ACTIVATIONS["tanh"]})
         settings["policy_kwargs"] = eval(settings["policy_kwargs"], {"nn": nn})

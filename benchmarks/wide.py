@@ -5,10 +5,10 @@ import os
 import tempfile
 from pathlib import Path
 
-import gymnasium as gym
 import jax
 import numpy as np
 from clock import least_seconds
+from overheads import ENV, simulator_seconds, training_seconds
 from tables import table
 
 import matinee as mt
@@ -18,7 +18,6 @@ from matinee.config.on_policy import NaturalGradient
 from matinee.runtime import devices
 from matinee.storage.checkpoint import Checkpoint
 
-ENV = "Pendulum-v1"
 COLUMNS = list(itertools.product(("compiled", "gymnasium"), (1, 16, 1024)))
 
 
@@ -45,18 +44,14 @@ def unit_costs():
     """Seconds for one multiplication within a large product on one core, and for one step in Python."""
     matrix = devices.put(np.ones((512, 512), np.float32), devices.cpu())
     multiply = devices.jit(lambda x: x @ x)
-    env = gym.make(ENV, disable_env_checker=True)
-    env.reset(seed=0)
-    action = np.zeros(1, np.float32)
     product = least_seconds(lambda: multiply(matrix).block_until_ready(), 20)
-    return product / 512**3, least_seconds(lambda: env.step(action), 2000)
+    return product / 512**3, simulator_seconds()
 
 
 def training_cell(name, width, backend, count, multiplication, step):
-    config = ALGORITHMS[name](hidden=(width, width), num_envs=count, steps=10**9)
+    config = ALGORITHMS[name](hidden=(width, width), num_envs=count)
     config = config.replace(warmup_steps=0) if isinstance(config, OffPolicy) else config
-    run = mt.train(config, ENV, backend=backend, callback=lambda run: np.ptp(run.timing["seconds"]) > 0.6)
-    seconds = np.ptp(run.timing["seconds"]) / np.ptp(run.timing["step"])
+    seconds, run = training_seconds(config, backend)
     floor = (backend == "gymnasium") * step + multiplication * multiplications(run)
     return f"{1 / seconds:,.0f} ({seconds / floor:.1f}×)"
 
