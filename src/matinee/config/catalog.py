@@ -3,8 +3,8 @@
 import functools
 import tomllib
 from importlib import resources
-from typing import Any
 
+from matinee.aliases import Json
 from matinee.config.base import Config
 from matinee.config.off_policy import D4PG, DDPG, SAC, TD3
 from matinee.config.on_policy import A2C, PPO, TNPG, TRPO
@@ -26,18 +26,18 @@ def config_type(name: object) -> type[Config]:
 
 
 @functools.cache
-def _presets(algorithm: str) -> list[dict[str, Any]]:
+def _presets(algorithm: str) -> list[Json]:
     file = resources.files("matinee.config") / "presets" / f"{algorithm}.toml"
     shared = tomllib.loads(file.read_text(encoding="utf-8"))
     entries = shared.pop("preset")
     return [shared | entry for entry in entries]
 
 
-def tuned_settings(algorithm: str, *names: str) -> tuple[str | None, dict[str, Any]]:
+def tuned_settings(algorithm: str, *names: str) -> tuple[str | None, Json]:
     """The first of `names` (an id, then its family) that has tuned settings, and those."""
     for name in names:
         for entry in _presets(algorithm.lower()):
             if name in entry["envs"]:
-                fields = entry.keys() - {"envs"}
-                return name, {field: None if entry[field] == "none" else entry[field] for field in fields}
+                settings = {field: value for field, value in entry.items() if field != "envs"}
+                return name, {field: None if value == "none" else value for field, value in settings.items()}
     return None, {}

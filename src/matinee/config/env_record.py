@@ -5,17 +5,20 @@ import dataclasses
 import functools
 import re
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 
+from matinee.aliases import Json
 from matinee.errors import NotNamed, UsageError
+
+Env = TypeVar("Env")
 
 
 @dataclasses.dataclass(frozen=True)
 class EnvRecord:
     name: str = ""
-    kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    kwargs: Mapping[str, object] = dataclasses.field(default_factory=dict)
     registered: bool = True  # the name is a plain id, so making it again runs none of the user's code
     backend: str = "auto"  # a run records what that turned out to be
     reward_threshold: float | None = None  # the registration's
@@ -27,29 +30,29 @@ class EnvRecord:
     def stored(self) -> Self:
         """With only the arguments that a file can give back exactly."""
         given = {name: _in_python(value) for name, value in self.kwargs.items()}
-        kept = {name: value for name, value in given.items() if _is_plain(value) or _is_literal(value)}
+        kept = {name: value for name, value in given.items() if _fits_toml(value) or _is_literal(value)}
         lost = {*self.unstored_kwargs, *self.kwargs.keys() - kept.keys()}
         return dataclasses.replace(self, kwargs=kept, unstored_kwargs=tuple(sorted(lost)))
 
-    def table(self) -> dict[str, Any]:
+    def table(self) -> Json:
         """TOML has no None and no tuples, so arguments with those are written as Python literals."""
         stored = self.stored()
         fields = {name: value for name, value in vars(stored).items() if value is not None}
-        plain = {name: value for name, value in stored.kwargs.items() if _is_plain(value)}
+        plain = {name: value for name, value in stored.kwargs.items() if _fits_toml(value)}
         literals = {name: repr(value) for name, value in stored.kwargs.items() if name not in plain}
         return fields | {"kwargs": plain} | ({"literal_kwargs": literals} if literals else {})
 
     @classmethod
-    def from_table(cls, table: Mapping[str, Any]) -> Self:
+    def from_table(cls, table: Json) -> Self:
         """Raises a `ValueError` or a `TypeError` if it is no such table."""
         fields = dict(table)
+        texts = {**fields.pop("literal_kwargs", {})}
         try:
-            literals = {
-                name: ast.literal_eval(text) for name, text in {**fields.pop("literal_kwargs", {})}.items()
-            }
+            literals = {name: ast.literal_eval(text) for name, text in texts.items()}
         except (SyntaxError, MemoryError, RecursionError) as error:
             raise ValueError("literal_kwargs must hold Python literals") from error
-        for key in fields.keys() - {field.name for field in dataclasses.fields(cls)}:
+        if unknown := fields.keys() - {field.name for field in dataclasses.fields(cls)}:
+            key = min(unknown)
             raise ValueError(f"[env] has the unknown key {key!r}, and its arguments belong in [env.kwargs]")
         fields["name"] = str(fields.get("name", ""))
         fields["kwargs"] = {**fields.get("kwargs", {}), **literals}
@@ -64,13 +67,12 @@ class EnvRecord:
     def is_called(self, name: str) -> bool:
         return not self.name or last_name(name) == last_name(self.name)
 
-    def again(self, named: Any, given: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def again(self, named: Env | None, given: Mapping[str, object]) -> tuple[Env | str, dict[str, object]]:
         """The environment, `named` or this one, and its arguments: those `given`, over this one's."""
-        if named is None and (not self.registered or ":" in self.name):
-            raise NotNamed("environment", "env", self.name)
-        if named is not None and not self.is_called(
-            named if isinstance(named, str) else callable_name(named)
-        ):
+        if named is None:
+            if not self.registered or ":" in self.name:
+                raise NotNamed("environment", "env", self.name)
+        elif not self.is_called(named if isinstance(named, str) else callable_name(named)):
             return named, dict(given)
         if missing := set(self.unstored_kwargs) - given.keys():
             raise UsageError(
@@ -85,7 +87,7 @@ def last_name(name: str) -> str:
     return name if "(" in name else name.rpartition(":")[2]
 
 
-def callable_name(function: Any) -> str:
+def callable_name(function: object) -> str:
     """A class's or a function's name, with any arguments that are bound to it. An object has none."""
     if not isinstance(function, functools.partial):
         return str(getattr(function, "__name__", ""))
@@ -93,35 +95,35 @@ def callable_name(function: Any) -> str:
     return f"{callable_name(function.func)}({', '.join(bound)})"
 
 
-def steady_repr(value: Any) -> str:
+def steady_repr(value: object) -> str:
     """Without the addresses, which differ in each process."""
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
-def _short(value: Any) -> str:
+def _short(value: object) -> str:
     return callable_name(value) or steady_repr(value)[:200]
 
 
-def _in_python(value: Any) -> Any:
+def _in_python(value: object) -> object:
     """With NumPy's numbers as Python's."""
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return type(value)(map(_in_python, value))
     if type(value) is dict:
         return {key: _in_python(item) for key, item in value.items()}
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _is_plain(value: Any) -> bool:
-    """Whether TOML can hold the value."""
+def _fits_toml(value: object) -> bool:
     if type(value) is dict:
-        return all(type(key) is str and _is_plain(item) for key, item in value.items())
+        return all(type(key) is str and _fits_toml(item) for key, item in value.items())
     if type(value) is list:
-        return all(map(_is_plain, value))
+        return all(map(_fits_toml, value))
     return type(value) in (str, int, bool) or isinstance(value, float)
 
 
-def _is_literal(value: Any) -> bool:
+def _is_literal(value: object) -> bool:
     try:
-        return type(back := ast.literal_eval(repr(value))) is type(value) and bool(back == value)
+        parsed = ast.literal_eval(repr(value))
+        return type(parsed) is type(value) and bool(parsed == value)
     except (ValueError, TypeError, SyntaxError):
         return False

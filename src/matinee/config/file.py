@@ -2,10 +2,11 @@
 
 import dataclasses
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from matinee.aliases import Json
 from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
@@ -16,17 +17,8 @@ from matinee.version import refuse_newer
 
 MAX_BYTES = 2**20
 TABLES = ("settings", "options")  # their keys may also stand at the top
-OWN_KEYS = (
-    "algorithm",
-    "seed",
-    "env",
-    "env_kwargs",
-    "backend",
-    "format_version",
-    "versions",
-    "code",
-    *TABLES,
-)
+RECORD_KEYS = ("format_version", "versions", "code")  # which only a run writes
+OWN_KEYS = ("algorithm", "seed", "env", "env_kwargs", "backend", *RECORD_KEYS, *TABLES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +27,7 @@ class ConfigFile:
     algorithm: str | None = None
     seed: int | None = None
     env: EnvRecord = dataclasses.field(default_factory=EnvRecord)
-    values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    values: Json = dataclasses.field(default_factory=dict)
     is_whole: bool = False  # a run wrote it, and so what it leaves out is None, whatever a preset says
 
     @classmethod
@@ -44,7 +36,7 @@ class ConfigFile:
         try:
             if path.stat().st_size > MAX_BYTES:
                 raise UsageError(f"{path} is too large for a config: the most is {MAX_BYTES:,} bytes.")
-            top = _keys(path, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+            top = _merged(path, tomllib.loads(path.read_text(encoding="utf-8-sig")))
         except OSError as error:
             raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
         except UnicodeDecodeError as error:
@@ -54,21 +46,18 @@ class ConfigFile:
         refuse_newer(path, top.get("format_version"))
         named = top.get("env", {})
         table = {"name": named} if isinstance(named, str) else _table(path, top, "env")
-        beside = {
-            ours: top[key] for key, ours in (("env_kwargs", "kwargs"), ("backend", "backend")) if key in top
-        }
+        moved = {"env_kwargs": "kwargs", "backend": "backend"}  # from the top into [env]
+        table = _merged(path, table, {inner: top[outer] for outer, inner in moved.items() if outer in top})
         try:
-            env = EnvRecord.from_table(_keys(path, table, beside))
-        except UsageError:
-            raise
+            env = EnvRecord.from_table(table)
         except (TypeError, ValueError) as error:
             raise UsageError(f"In {path}, the environment is wrong: {error}.") from error
         loose = {key: value for key, value in top.items() if key not in OWN_KEYS}
-        values = _keys(path, loose, *(_table(path, top, name) for name in TABLES))
+        values = _merged(path, loose, *(_table(path, top, name) for name in TABLES))
         seed = _value(path, "seed", SEED, values.pop("seed", top.get("seed", 0)))
         return cls(path, top.get("algorithm"), seed, env, values, "versions" in top)
 
-    def chosen(self, kinds: Sequence[type[Config]]) -> dict[str, Any]:
+    def chosen(self, kinds: Sequence[type[Config]]) -> Json:
         """Its settings of these algorithms, and its options, checked."""
         known = settings_of_all(Options, *kinds)
         if "address" in self.values:  # a cluster's answers are pickles, which run code
@@ -84,13 +73,13 @@ class ConfigFile:
         }
 
 
-def _table(path: Path, parent: Mapping[str, Any], name: str) -> dict[str, Any]:
+def _table(path: Path, parent: Json, name: str) -> Json:
     if not isinstance(table := parent.get(name, {}), dict):
         raise UsageError(f"In {path}, {name} must be a table, not {table!r}.")
     return table
 
 
-def _keys(path: Path, *tables: Mapping[str, Any]) -> dict[str, Any]:
+def _merged(path: Path, *tables: Json) -> Json:
     """The tables as one, with `Rollout-Steps` spelt `rollout_steps`."""
     joined = {}
     for key, value in (item for table in tables for item in table.items()):
@@ -100,7 +89,7 @@ def _keys(path: Path, *tables: Mapping[str, Any]) -> dict[str, Any]:
     return joined
 
 
-def _value(path: Path, name: str, setting: Setting, value: Any) -> Any:
+def _value(path: Path, name: str, setting: Setting, value: object) -> Any:
     if isinstance(value, str) or (isinstance(value, int) and setting.kind == tuple[int, ...]):
         value = setting.parse(str(value).strip())
     try:

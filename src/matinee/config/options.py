@@ -1,11 +1,12 @@
 """How a run is carried out and watched, as apart from what its algorithm does."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
 from matinee.config.settings import Settings, setting
 
 Device = Literal["auto", "cpu", "gpu"]
+Backend = TypeVar("Backend", bound=str)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,6 @@ class Options(Settings):
     )
     tensorboard: bool = setting(False, "Also write logs for TensorBoard into the run's folder.")
 
-    def backend_for(self, asked: Any) -> Any:
+    def backend_for(self, asked: Backend) -> Backend | Literal["gymnasium"]:
         """Actors step the Python environment, never its compiled twin."""
         return "gymnasium" if self.actors and asked == "auto" else asked

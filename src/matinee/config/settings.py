@@ -28,14 +28,14 @@ class Setting:
     high: float = math.inf
     positive: bool = False
     unlimited: bool = False  # None and infinity both mean "no limit"
-    type: Any = None
+    type: object = None
 
     @property
     def optional(self) -> bool:
         return type(None) in typing.get_args(self.type)
 
     @property
-    def kind(self) -> Any:
+    def kind(self) -> object:
         """The type without `| None`."""
         return typing.get_args(self.type)[0] if self.optional else self.type
 
@@ -43,14 +43,14 @@ class Setting:
     def choices(self) -> tuple[str, ...]:
         return typing.get_args(self.kind) if typing.get_origin(self.kind) is Literal else ()
 
-    def check(self, name: str, value: Any) -> Any:
+    def check(self, name: str, value: object) -> Any:
         """The value in its plain Python form, or a `UsageError` that says what is allowed."""
         if value is None and self.unlimited:
             return math.inf
         if value is None and self.optional:
             return None
         if self.kind in (int, float):
-            return self._check_number(name, value, self.kind)
+            return self._check_number(name, value, whole=self.kind is int)
         if self.kind is bool:
             if value not in (True, False):
                 raise UsageError(f"{name} must be True or False, not {value!r}.")
@@ -60,7 +60,7 @@ class Setting:
                 raise UsageError(
                     f"{name} must be a tuple of up to {MAX_LAYERS} widths such as (64, 64), not {value!r}."
                 )
-            return tuple(self._check_number(f"each width in {name}", width, int) for width in value)
+            return tuple(self._check_number(f"each width in {name}", width, whole=True) for width in value)
         if self.kind == tuple[str, ...]:
             names = (value,) if isinstance(value, str) else value
             if not isinstance(names, Sequence) or not all(name and isinstance(name, str) for name in names):
@@ -71,7 +71,7 @@ class Setting:
             raise UsageError(f"{name} must be one of {', '.join(self.choices)}, not {value!r}.{hint}")
         return value
 
-    def _check_number(self, name: str, value: Any, kind: Any) -> Any:
+    def _check_number(self, name: str, value: Any, whole: bool) -> float:
         if getattr(value, "shape", None) == ():
             value = value.item()
         if self.unlimited and value == math.inf:
@@ -81,11 +81,11 @@ class Setting:
             not is_number
             or not max(self.low, -FLOAT32_MAX) <= value <= min(self.high, FLOAT32_MAX)
             or (self.positive and value <= 0)
-            or (kind is int and kind(value) != value)
+            or (whole and int(value) != value)
         ):
-            noun = "a whole number" if kind is int else "a number"
+            noun = "a whole number" if whole else "a number"
             raise UsageError(f"{name} must be {noun}{self._range()}, not {value!r}.")
-        return kind(value)
+        return int(value) if whole else float(value)
 
     def _range(self) -> str:
         limits = ["above 0"] if self.positive else []
@@ -93,7 +93,7 @@ class Setting:
         limits += [f"at most {self.high:,}"] if math.isfinite(self.high) else []
         return f" that is {' and '.join(limits)}" if limits else ""
 
-    def parse(self, text: str) -> Any:
+    def parse(self, text: str) -> object:
         """The value that a person means by `text`. Text that means none is left for `check` to refuse."""
         if self.optional and text.lower() == "none":
             return None
@@ -162,7 +162,7 @@ def setting_named(name: str, *kinds: type) -> Setting:
 class Settings:
     """Frozen fields that are checked as they are given."""
 
-    def __new__(cls, *args: Any, **fields: Any) -> Self:
+    def __new__(cls, *args: object, **fields: object) -> Self:
         if args:
             raise UsageError(f"{cls.__name__} takes its settings by name, as in {cls.__name__}(gamma=0.99).")
         known = settings_of(cls)
@@ -175,7 +175,7 @@ class Settings:
         for name, declared in settings_of(type(self)).items():
             object.__setattr__(self, name, declared.check(name, getattr(self, name)))
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with some settings changed."""
         return dataclasses.replace(self, **changes)
 

@@ -4,12 +4,14 @@ import dis
 import inspect
 import types
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 CHANGING_METHODS = {
     "add", "append", "appendleft", "clear", "discard", "extend", "fill", "insert", "pop", "popleft", "put",
     "remove", "sort", "update", "write",
 }  # fmt: skip
+
+Position = tuple[int | None, int | None] | None  # a line and a column
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -19,18 +21,19 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _nested(constant)
 
 
-def steps_in(code: types.CodeType) -> list[Any]:
+def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    for each in _nested(code):
+        yield from dis.get_instructions(each)
+
+
+def steps_in(code: types.CodeType) -> list[tuple[str, str | None]]:
     """Its instructions and their names, without its constants and its place in a file."""
-    return [
-        (step.opname, None if step.opcode in dis.hasconst else step.argrepr)
-        for each in _nested(code)
-        for step in dis.get_instructions(each)
-        if step.opname != "NOP"
-    ]
+    steps = (step for step in _instructions(code) if step.opname != "NOP")
+    return [(step.opname, None if step.opcode in dis.hasconst else step.argrepr) for step in steps]
 
 
-def constants_in(code: types.CodeType) -> list[Any]:
-    """Those that it uses, which its docstring is not."""
+def constants_in(code: types.CodeType) -> list[object]:
+    """The constants that it uses, which leaves out its docstring."""
     used = (
         each.co_consts[step.arg]
         for each in _nested(code)
@@ -46,8 +49,7 @@ def names_in(code: types.CodeType) -> set[str]:
 
 
 def imports_in(code: types.CodeType) -> list[str]:
-    steps = (step for each in _nested(code) for step in dis.get_instructions(each))
-    return [step.argval for step in steps if step.opname == "IMPORT_NAME" and step.argval]
+    return [step.argval for step in _instructions(code) if step.opname == "IMPORT_NAME" and step.argval]
 
 
 class Change(NamedTuple):
@@ -56,20 +58,21 @@ class Change(NamedTuple):
     scope: str  # of the first name: "global", "closure" or "local"
     names: tuple[str, ...]
     kind: Literal["assigns", "changes in place"]
-    key: Any = None  # of the item, if the code names it
+    key: object = None  # of the item, if the code names it
 
 
 def changes_in(code: types.CodeType) -> list[Change]:
     changes = []
     for each in _nested(code):
-        chains: dict[Any, Change] = {}  # each `a.b.c` so far, by where it begins in the source
-        last: Any = None  # where the chain that the previous instruction added to begins
+        chains: dict[Position, Change] = {}  # each `a.b.c` so far, by where it begins in the source
+        last: Position = None  # where the chain that the previous instruction added to begins
         for step in dis.get_instructions(each):
-            place = step.positions and (step.positions.lineno, step.positions.col_offset)
-            name, chain, before, last = step.argval, chains.get(place), last, None
-            scope = (
-                "global" if "GLOBAL" in step.opname else "closure" if name in code.co_freevars else "local"
-            )
+            place = (step.positions.lineno, step.positions.col_offset) if step.positions else None
+            name, chain = step.argval, chains.get(place) or chains.get(None)
+            before, last = last, None
+            scope = "closure" if name in code.co_freevars else "local"
+            if "GLOBAL" in step.opname:
+                scope = "global"
             if step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
                 changes.append(Change(scope, (name,), "assigns"))
             elif step.opname.startswith(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")):
@@ -79,11 +82,11 @@ def changes_in(code: types.CodeType) -> list[Change]:
             elif step.opcode in dis.hasconst and before in chains:
                 chains[before] = chains[before]._replace(key=name)
             elif step.opname == "STORE_ATTR":
-                owner = chain or chains.get(None) or Change("local", ("",), "assigns")
+                owner = chain or Change("local", ("",), "assigns")
                 # In `a.b += 1`, the chain has already reached b.
                 names = owner.names[:-1] if owner.names[1:] and owner.names[-1] == name else owner.names
                 changes.append(Change(owner.scope, (*names, name), "assigns"))
-            elif chain := chain or chains.get(None):
+            elif chain:
                 if step.opname in ("STORE_SUBSCR", "STORE_SLICE"):
                     changes.append(chain)
                 elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and name in CHANGING_METHODS:

@@ -4,11 +4,15 @@ import contextlib
 import random
 import sys
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+Generator = np.random.Generator | np.random.RandomState | random.Random | ModuleType
+
 GLOBAL = (random, np.random)
+KINDS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def seed_globals(seed: int) -> None:
@@ -16,24 +20,18 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed)  # noqa: NPY002
 
 
-def held_by(env: object) -> list[Any]:
-    """The generators among an environment's attributes."""
-    return _among(getattr(env, "__dict__", {}))
+def held_by(owner: object) -> list[Generator]:
+    """The generators among the attributes of an environment, a class or a module."""
+    return [value for value in getattr(owner, "__dict__", {}).values() if type(value) in KINDS]
 
 
-def shared_by(env: object) -> list[Any]:
+def shared_by(env: object) -> list[Generator]:
     """The generators that all copies of an environment reach: global ones, its module's and its class's."""
-    module = sys.modules.get(type(env).__module__)
-    return [*GLOBAL, *_among(getattr(module, "__dict__", {})), *_among(vars(type(env)))]
+    return [*GLOBAL, *held_by(sys.modules.get(type(env).__module__)), *held_by(type(env))]
 
 
-def _among(namespace: Any) -> list[Any]:
-    kinds = (np.random.Generator, np.random.RandomState, random.Random)
-    return [value for value in namespace.values() if type(value) in kinds]
-
-
-def states_of(generators: Sequence[Any]) -> list[Any]:
-    states = []
+def states_of(generators: Sequence[Generator]) -> list[object]:
+    states: list[object] = []
     for generator in generators:
         if isinstance(generator, np.random.Generator):
             states.append(generator.bit_generator.state)
@@ -42,7 +40,7 @@ def states_of(generators: Sequence[Any]) -> list[Any]:
     return states
 
 
-def set_states(generators: Sequence[Any], states: Sequence[Any]) -> None:
+def set_states(generators: Sequence[Generator], states: Sequence[Any]) -> None:
     for generator, state in zip(generators, states, strict=True):
         if isinstance(generator, np.random.Generator):
             generator.bit_generator.state = state
@@ -53,7 +51,7 @@ def set_states(generators: Sequence[Any], states: Sequence[Any]) -> None:
 
 
 @contextlib.contextmanager
-def kept(generators: Sequence[Any] = GLOBAL) -> Iterator[None]:
+def kept(generators: Sequence[Generator] = GLOBAL) -> Iterator[None]:
     """Whatever is drawn in here leaves no trace."""
     states = states_of(generators)
     try:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from matinee.aliases import Info
 from matinee.errors import UsageError
 
 SUMMARIES = ("last", "sum", "mean", "min", "max")
@@ -18,7 +19,7 @@ def info_key(name: str) -> tuple[str, str]:
     return (key, summary) if key and summary in SUMMARIES else (name, "last")
 
 
-def info_of_slot(info: Mapping[str, Any] | Sequence[dict[str, Any]], slot: int) -> dict[str, Any]:
+def info_of_slot(info: Mapping[str, Any] | Sequence[Info], slot: int) -> Info:
     """One environment's info, from a vector environment's: a list, or columns where `_key` marks `key`."""
     if not isinstance(info, Mapping):
         return info[slot]
@@ -31,13 +32,14 @@ def info_of_slot(info: Mapping[str, Any] | Sequence[dict[str, Any]], slot: int) 
     }
 
 
-def info_values(info: Any, keys: Sequence[str]) -> list[float]:
+def info_values(info: Mapping[str, object] | None, keys: Sequence[str]) -> list[float]:
     """The number under each key, or NaN. `a.b` also means info["a"]["b"]."""
     values = []
     for key in keys:
-        value: Any = info or {}
-        for step in [key] if key in value else key.split("."):
-            value = value.get(step) if isinstance(value, Mapping) else None
+        path = [key] if info and key in info else key.split(".")
+        value: Any = info
+        for name in path:
+            value = value.get(name) if isinstance(value, Mapping) else None
         if value is not None and (np.size(value) != 1 or np.asarray(value).dtype.kind not in "biuf"):
             raise UsageError(f"info[{key!r}] must be one number to be logged, not {value!r:.100}.")
         values.append(math.nan if value is None else float(np.asarray(value).item()))
@@ -69,8 +71,7 @@ class InfoTally:
         if len(finished) and not self._checked:
             self._checked = True
             for name in np.array(self._names)[np.isnan(last).all(axis=0)].tolist():
-                warnings.warn(
-                    f"The first episode's info never held {name!r}, which is logged as nan.", stacklevel=1
-                )
+                message = f"The first episode's info never held {name!r}, which is logged as nan."
+                warnings.warn(message, stacklevel=1)
         self._running[done], self._counts[done] = np.nan, 0
         return np.asarray(finished)

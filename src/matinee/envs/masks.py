@@ -9,7 +9,7 @@ import gymnasium as gym
 NAMES = ("action_mask", "action_masks")  # of a key in the info or the observation, or of an attribute
 
 
-def mask_in(info: Any) -> Any:
+def mask_in(info: object) -> Any:
     """The mask in one environment's info, or None."""
     if isinstance(info, Mapping):
         for name in NAMES:
@@ -18,7 +18,7 @@ def mask_in(info: Any) -> Any:
     return None
 
 
-def mask_getter(env: Any) -> Callable[[], Any] | None:
+def mask_getter(env: object) -> Callable[[], object] | None:
     """A way to ask an environment for its mask, if it has a method, a property or an attribute for that."""
     layers = [env]
     while isinstance(layers[-1], gym.Wrapper | gym.vector.VectorWrapper):
@@ -33,11 +33,11 @@ def mask_getter(env: Any) -> Callable[[], Any] | None:
     return None
 
 
-def _value(attribute: Any) -> Any:
+def _value(attribute: object) -> object:
     return attribute() if callable(attribute) else attribute
 
 
-def _needs_arguments(attribute: Any) -> bool:
+def _needs_arguments(attribute: object) -> bool:
     """Taxi's `action_mask(state)` is such a helper, and no mask."""
     try:
         if callable(attribute):

@@ -13,7 +13,7 @@ import sys
 import types
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -25,11 +25,14 @@ from gymnasium.envs.registration import (
     parse_env_id,
 )
 
+from matinee.aliases import GymEnv
 from matinee.envs.adapters.old_gym import up_to_date
 from matinee.envs.generators import seed_globals
 from matinee.envs.packages import register_family
 from matinee.envs.vector import with_traceback
 from matinee.errors import MatineeError, UsageError, suggestion
+
+T = TypeVar("T")
 
 UNITY = "unity:"
 COPIES: dict[str, Path] = {}  # on a cluster's node, where each file that the user named has been put
@@ -52,7 +55,7 @@ def find_spec(name: str) -> EnvSpec:
             importlib.import_module(module)
         except Exception as error:
             raise UsageError(f"Could not import {module!r}. {type(error).__name__}: {error}") from error
-    if spec := _registered(env_id) or _registered_with_old_gym(env_id):
+    if spec := registration_of(env_id):
         return spec
     register_family(env_id)
     if spec := _registered(env_id):
@@ -64,7 +67,7 @@ def find_spec(name: str) -> EnvSpec:
 
 
 def registration_of(name: str) -> EnvSpec | None:
-    """The same for an environment that is open already, which may be EnvPool's and so have none."""
+    """Like `find_spec`, for an environment that is open already, which may be EnvPool's and so have none."""
     env_id = name.rpartition(":")[2]
     return _registered(env_id) or _registered_with_old_gym(env_id)
 
@@ -92,7 +95,7 @@ def _registered_with_old_gym(env_id: str) -> EnvSpec | None:
     )
 
 
-def spec_factory(spec: EnvSpec, /, **kwargs: Any) -> Any:
+def spec_factory(spec: EnvSpec, /, **kwargs: Any) -> GymEnv:
     creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     is_current = inspect.isclass(creator) and issubclass(creator, gym.Env)
     if creator is not None and not is_current and not str(spec.entry_point).startswith("gymnasium."):
@@ -122,9 +125,13 @@ class Pinned(str):
         return name
 
 
-def pinned(env: Any) -> Any:
+def pinned(env: object) -> Any:
     """Anything but a file's name stays as it is."""
-    if isinstance(env, Pinned) or not isinstance(env, str) or not names_a_file(env):
+    return _pin(env) if isinstance(env, str) and names_a_file(env) else env
+
+
+def _pin(env: str) -> Pinned:
+    if isinstance(env, Pinned):
         return env
     if env.endswith(".py"):
         raise UsageError(f"Say which class or function in the file you mean, as in {env}:MyEnv.")
@@ -136,7 +143,7 @@ def pinned(env: Any) -> Any:
     return name
 
 
-def file_factory(name: str, /, **kwargs: Any) -> Any:
+def file_factory(name: str, /, **kwargs: object) -> Any:
     return load_factory(name)(**kwargs)
 
 
@@ -150,11 +157,11 @@ class FileTorso:
     def __name__(self) -> str:
         return self.name
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> object:
         return load_factory(self.name)(*arguments)
 
 
-def make(name: str, factory: Callable[..., Any], /, **kwargs: Any) -> Any:
+def make(name: str, factory: Callable[..., Any], /, **kwargs: object) -> Any:
     try:
         return up_to_date(factory(**kwargs), is_ours=True)
     except MatineeError:
@@ -164,7 +171,7 @@ def make(name: str, factory: Callable[..., Any], /, **kwargs: Any) -> Any:
         raise with_traceback(failure, error) from error
 
 
-def seeded_copy(make: Callable[..., Any], seed: Sequence[int], slot: int = 0, /, **kwargs: Any) -> Any:
+def seeded_copy(make: Callable[..., T], seed: Sequence[int], slot: int = 0, /, **kwargs: object) -> T:
     """A constructor may draw from the global generators, so each slot's copy is made from its own seed."""
     seed_globals(int(np.random.SeedSequence([*seed, slot]).generate_state(1)[0]))
     return make(**kwargs)
@@ -175,18 +182,17 @@ def load_factory(name: str) -> Callable[..., Any]:
     file, _, attribute = name.rpartition(":")
     if not names_a_file(name):
         raise UsageError(f"{name!r} must have the form file.py:Name.")
-    source = pinned(name).source
+    source = _pin(name).source
     module = _run_file(locate(file), source)
     factory: Callable[..., Any] | None = getattr(module, attribute, None)
     if not callable(factory):
-        raise UsageError(
-            f"{file} has no class or function {attribute!r}.{suggestion(attribute, dir(module))}"
-        )
+        hint = suggestion(attribute, dir(module))
+        raise UsageError(f"{file} has no class or function {attribute!r}.{hint}")
     return factory
 
 
 @functools.cache
-def _run_file(path: Path, source: bytes) -> Any:
+def _run_file(path: Path, source: bytes) -> types.ModuleType:
     """Import each version of a file once, under a name that shadows no other module."""
     package = f"_matinee_{hashlib.sha256(bytes(path.parent)).hexdigest()[:8]}"
     sys.modules.setdefault(package, types.ModuleType(package)).__path__ = [str(path.parent)]

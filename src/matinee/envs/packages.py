@@ -30,13 +30,11 @@ def register_family(env_id: str) -> None:
         if not re.match(pattern, env_id):
             continue
         if importlib.util.find_spec(module.partition(".")[0]) is None:
-            raise UsageError(
-                f'{env_id} comes from a package that is not installed. Run: pip install "{package}"'
-            )
+            install = f'pip install "{package}"'
+            raise UsageError(f"{env_id} comes from a package that is not installed. Run: {install}")
         try:
             with warnings.catch_warnings(action="ignore"):
                 importlib.import_module(module)
         except Exception as error:
-            raise UsageError(
-                f"{env_id} needs {package}, which fails to load. {type(error).__name__}: {error}"
-            ) from error
+            cause = f"{type(error).__name__}: {error}"
+            raise UsageError(f"{env_id} needs {package}, which fails to load. {cause}") from error

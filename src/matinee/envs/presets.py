@@ -1,6 +1,7 @@
 """Choosing the tuned settings for an environment."""
 
 import contextlib
+import math
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
+from matinee.aliases import Json
 from matinee.config.base import Config
 from matinee.config.catalog import config_type, tuned_settings
 from matinee.config.off_policy import OffPolicy
@@ -22,7 +24,7 @@ from matinee.errors import UsageError
 SHORTEST_ROLLOUT = 8  # steps: with very many environments, a rollout must still show consequences
 
 
-def preset(name: str, env: object = None, **overrides: Any) -> Config:
+def preset(name: str, env: object = None, **overrides: object) -> Config:
     """The settings of an algorithm that are tuned for `env`, else its defaults, with `overrides`."""
     config_type(name)
     if callable(env) and not isinstance(env, type | gym.Env | VectorEnv | CompiledEnv):
@@ -43,7 +45,7 @@ def preset_name(name: str, spec: object) -> str | None:
     return _tuned(name, spec)[0]
 
 
-def _tuned(name: str, spec: object) -> tuple[str | None, dict[str, Any]]:
+def _tuned(name: str, spec: object) -> tuple[str | None, Json]:
     if not isinstance(spec, EnvSpec):
         return None, {}
     family = str(spec.entry_point).removeprefix("gymnasium.envs.").partition(".")[0]  # mujoco, box2d, ...
@@ -51,14 +53,15 @@ def _tuned(name: str, spec: object) -> tuple[str | None, dict[str, Any]]:
 
 
 def preset_for(name: str, spec: object, own_count: int | None, overrides: Mapping[str, Any]) -> Config:
-    algorithm, (_, settings) = config_type(name), _tuned(name, spec)
+    algorithm = config_type(name)
+    _, settings = _tuned(name, spec)
     if not settings:
         return algorithm(**overrides)
     tuned = algorithm(**settings).resolve(None)
     # The tuned rollout is shared among however many environments there are.
     count = algorithm(num_envs=overrides.get("num_envs")).num_envs or own_count
     if count:
-        steps = max(-(-tuned.rollout_size // count), min(tuned.rollout_shape[0], SHORTEST_ROLLOUT))
+        steps = max(math.ceil(tuned.rollout_size / count), min(tuned.rollout_shape[0], SHORTEST_ROLLOUT))
         settings |= {"num_envs": None, "rollout_steps": steps}
     if "batch_size" in settings and "rollout_steps" in overrides and isinstance(tuned, Minibatched):
         steps = algorithm(rollout_steps=overrides["rollout_steps"]).rollout_steps or tuned.rollout_size
@@ -77,6 +80,7 @@ def _spec(env: object) -> object:
     if env.startswith(UNITY):
         is_reacher = Path(env.removeprefix(UNITY)).name.startswith("Reacher")
         return find_spec("matinee/Reacher-v0") if is_reacher else None
-    if names_a_file(env) or env in getattr(sys.modules.get("envpool"), "list_all_envs", list)():
+    envpool_ids = getattr(sys.modules.get("envpool"), "list_all_envs", list)  # none unless it is imported
+    if names_a_file(env) or env in envpool_ids():
         return gym.registry.get(env)  # EnvPool has ids that Gymnasium lacks
     return find_spec(env)

@@ -21,7 +21,8 @@ def random_steps(
     `spaces` may read masks and scale actions otherwise than the environments' own.
     """
     spaces = spaces or envs.spaces
-    rng, (obs, mask) = np.random.default_rng(seed), envs.reset(np.random.SeedSequence(seed))
+    rng = np.random.default_rng(seed)
+    obs, mask = envs.reset(np.random.SeedSequence(seed))
     while True:
         actions = spaces.actions.random(rng, envs.size, spaces.allowed(obs, mask), at_ends)
         started = time.perf_counter()

@@ -11,6 +11,7 @@ import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ TWINS = {
 }
 
 
-def twin_of(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Callable[..., CompiledEnv] | None:
+def twin_of(spec: EnvSpec, kwargs: Mapping[str, object]) -> Callable[..., CompiledEnv] | None:
     """The compiled version of a registered environment, if there is one that honours every argument."""
     entry_point = str(spec.entry_point)
     if entry_point not in TWINS or spec.additional_wrappers or was_changed(entry_point):
@@ -39,7 +40,7 @@ def twin_of(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Callable[..., CompiledE
     registered = {"max_episode_steps": spec.max_episode_steps, **spec.kwargs}
     fields = {field.name for field in dataclasses.fields(twin)}
     plain = all(isinstance(value, int | float) for value in kwargs.values())
-    limit = kwargs.get("max_episode_steps", 1)  # Gymnasium has its own meanings for the others
+    limit = kwargs.get("max_episode_steps", 1)  # Gymnasium gives None and -1 meanings of its own
     if registered.keys() | kwargs.keys() <= fields and plain and isinstance(limit, int) and limit > 0:
         return functools.partial(twin, **registered)
     return None
@@ -53,7 +54,7 @@ def was_changed(entry_point: str) -> bool:
 
 
 @functools.cache
-def _as_installed(module_name: str) -> Any:
+def _as_installed(module_name: str) -> ModuleType | None:
     """A module loaded a second time, or None if its file is no longer the one that Gymnasium installed."""
     spec: Any = importlib.util.find_spec(module_name)
     if module_name.startswith("gymnasium."):
@@ -67,22 +68,16 @@ def _as_installed(module_name: str) -> Any:
     return module
 
 
-def _alike(loaded: Mapping[str, Any], original: Mapping[str, Any], module_name: str) -> bool:
+def _alike(loaded: Mapping[str, object], original: Mapping[str, object], module_name: str) -> bool:
     """Compare two namespaces: functions by their code, the module's classes in turn, and data by value."""
-    for name in {*loaded, *original}:
-        ours: Any = loaded.get(name)
-        theirs: Any = original.get(name)
+
+    def is_same(name: str, ours: Any, theirs: Any) -> bool:
         if inspect.isfunction(theirs):
-            same = (
-                getattr(ours, "__code__", None) == theirs.__code__
-                and ours.__defaults__ == theirs.__defaults__
-            )
-        elif inspect.isclass(theirs) and theirs.__module__ == module_name:
-            same = inspect.isclass(ours) and _alike(vars(ours), vars(theirs), module_name)
-        else:  # Gymnasium itself writes into `metadata`
-            same = (
-                ours is theirs or name.startswith("_") or name == "metadata" or np.array_equal(ours, theirs)
-            )
-        if not same:
-            return False
-    return True
+            same_code = getattr(ours, "__code__", None) == theirs.__code__
+            return same_code and ours.__defaults__ == theirs.__defaults__
+        if inspect.isclass(theirs) and theirs.__module__ == module_name:
+            return inspect.isclass(ours) and _alike(vars(ours), vars(theirs), module_name)
+        # Gymnasium itself writes into `metadata`.
+        return ours is theirs or name.startswith("_") or name == "metadata" or np.array_equal(ours, theirs)
+
+    return all(is_same(name, loaded.get(name), original.get(name)) for name in {*loaded, *original})

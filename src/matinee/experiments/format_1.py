@@ -8,7 +8,6 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -33,12 +32,11 @@ def old_config(config: Config) -> Config:
     return config.replace(barrier_coef=None) if is_default else config
 
 
-def is_the_same(source: Source, samples: dict[str, Any]) -> bool:
+def is_the_same(source: Source, samples: dict[str, list[float]]) -> bool:
     """Whether this is the environment that the folder's runs of its name were made on."""
     spec, name = gym.registry.get(source.record.name), old_identity(source.record)
-    if source.record.registered and str(getattr(spec, "entry_point", "")).startswith(
-        ("gymnasium.", "matinee.")
-    ):
+    entry_point = str(getattr(spec, "entry_point", ""))
+    if source.record.registered and entry_point.startswith(("gymnasium.", "matinee.")):
         return True
     if name not in samples or "..." in name:
         return False

@@ -1,7 +1,7 @@
 """Conversions and shape checks at the border of the public building blocks."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import Array
 
 from matinee.errors import UsageError
 
-Numbers = jax.typing.ArrayLike | Sequence[Any]
+Numbers: TypeAlias = jax.typing.ArrayLike | Sequence["Numbers"]
 
 
 def as_floats(name: str, numbers: Numbers) -> Array:

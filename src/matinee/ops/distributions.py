@@ -40,9 +40,8 @@ class Categorical(NamedTuple):
         As a bonus it pushes an unlikely option back up however unlikely it is, where entropy lets it go.
         """
         allowed = self.logits > FORBIDDEN
-        return jnp.where(allowed, jax.nn.log_softmax(self.logits), 0).sum(-1) / jnp.maximum(
-            allowed.sum(-1), 1
-        )
+        total = jnp.where(allowed, jax.nn.log_softmax(self.logits), 0).sum(-1)
+        return total / jnp.maximum(allowed.sum(-1), 1)
 
     def kl(self, other: "Categorical") -> Array:
         """KL(self ‖ other)."""
@@ -87,9 +86,7 @@ class Gaussian(NamedTuple):
 class Product(NamedTuple):
     """K independent categories, and amounts. An action is one vector: the K indices, and then the amounts."""
 
-    categories: (
-        Categorical  # logits of shape (..., K, n), where a category with fewer options forbids the rest
-    )
+    categories: Categorical  # logits of shape (..., K, n). A category with fewer options forbids the rest.
     amounts: Gaussian
 
     def mode(self) -> Array:

@@ -27,7 +27,7 @@ SIZES = np.float32(2.0 ** (np.arange(OCTAVES) - 127))
 NO_LIMIT = float(np.finfo(np.float32).max)
 GAP = 3  # empty octaves, above which rewards are extreme
 FEW = 4  # times that an extreme may come before its cap begins to rise
-ALLOWANCE = 3.0  # at first
+ALLOWANCE = 3.0  # what extreme penalties may cost at first, as a multiple of all other rewards
 ALLOWANCE_DOUBLES = 1000.0  # after so many penalties
 FALL = 6  # octaves by which the ordinary rewards must fall for the counts to start again
 ENOUGH = 32  # rewards other than 0, in a period that shows such a fall
@@ -57,7 +57,7 @@ class Tempering(NamedTuple):
 def top_octaves(counts: Array) -> tuple[Array, Array]:
     """For each of several tallies: the highest octave of ordinary rewards, and how many are not 0.
 
-    Ordinary are those which no gap parts from the median of all but 0.
+    A reward is ordinary unless `GAP` empty octaves lie between it and the median of those that are not 0.
     """
     running = jnp.where(jnp.arange(OCTAVES) > 0, counts[:, 0] + counts[:, 1], 0).cumsum(axis=1)
     total = running[:, -1:]
@@ -79,23 +79,21 @@ class RewardMonitor(NamedTuple):
     def update(self, reward: Array, terminated: Array, valid: Array, gamma: float) -> "RewardMonitor":
         octave = jnp.abs(reward / steps_stood_for(terminated, gamma)).view(jnp.int32) >> 23
         octave = jnp.clip(octave, 0, OCTAVES - 1)  # a compiled environment's NaN is reported later
-        recent = self.recent.at[jnp.int32(reward < 0), octave].add(
-            jnp.float32(valid), mode="promise_in_bounds"
-        )
+        tally = self.recent.at[jnp.int32(reward < 0), octave]
+        recent = tally.add(jnp.float32(valid), mode="promise_in_bounds")
         return self._replace(recent=recent)
 
     def review(self, period_ends: Array) -> tuple["RewardMonitor", Tempering, Array]:
         """At the end of a stretch: how to temper rewards from now on, and whether their scale has fallen."""
         both = self.earlier + self.recent
-        (recent_top, earlier_top, both_top), (nonzero, _, _) = top_octaves(
-            jnp.stack([self.recent, self.earlier, both])
-        )
+        tops, totals = top_octaves(jnp.stack([self.recent, self.earlier, both]))
+        (recent_top, earlier_top, both_top), (nonzero, _, _) = tops, totals
         fell = period_ends & (recent_top + FALL <= earlier_top) & (nonzero >= ENOUGH)
         counts, top = jnp.where(fell, self.recent, both), jnp.where(fell, recent_top, both_top)
         threshold = jnp.asarray(SIZES)[jnp.where(top > 0, jnp.minimum(top + GAP + 1, OCTAVES - 1), -1)]
         extremes = jnp.where(jnp.arange(OCTAVES) > top, counts, 0)
 
-        # Rule 1. Sizes are in thresholds from here on.
+        # Rule 1. From here on, sizes are multiples of the threshold.
         sizes = jnp.minimum(1.5 * (SIZES / threshold), 1e20)
         at_least_so_large = jax.lax.cumsum(extremes[0] + extremes[1], reverse=True)
         cap = jnp.maximum(jnp.minimum(2 * sizes, (at_least_so_large / FEW) ** 3).max(), 1)

@@ -1,7 +1,7 @@
 """Natural-gradient steps on a flat vector of parameters (Schulman et al. 2015, appendix C)."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +9,16 @@ from jax import Array
 
 from matinee.ops.statistics import masked_mean
 
-Product = Callable[[Array], Array]
+LinearMap = Callable[[Array], Array]  # a matrix, given by its product with a vector
 
 
-def fisher_product(policy_of: Callable[[Array], Any], params: Array, valid: Array | None = None) -> Product:
+class Distribution(Protocol):
+    def kl(self, other: Self) -> Array: ...
+
+
+def fisher_product(
+    policy_of: Callable[[Array], Distribution], params: Array, valid: Array | None = None
+) -> LinearMap:
     """v ↦ Fv, where F is the Hessian of the mean KL divergence from the policy at `params`.
 
     F = JᵀHJ, with J the Jacobian of the distribution's parameters and H the KL's Hessian in those. The
@@ -24,25 +30,25 @@ def fisher_product(policy_of: Callable[[Array], Any], params: Array, valid: Arra
     return lambda vector: pull_back(curvature(*push_forward((vector,))))[0]
 
 
-def conjugate_gradient(product: Product, target: Array, steps: int) -> Array:
+def conjugate_gradient(product: LinearMap, target: Array, steps: int) -> Array:
     """An approximate x with Ax = target, for a positive semi-definite A given by its products."""
 
     def improve(_: int, carried: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         x, residual, direction = carried
         moved = product(direction)
-        length = _ratio(residual @ residual, direction @ moved)
-        remaining = residual - length * moved
+        step_size = _ratio(residual @ residual, direction @ moved)
+        next_residual = residual - step_size * moved
         # Once only rounding is left, further steps would magnify it.
-        remaining = jnp.where(remaining @ remaining > 1e-12 * (target @ target), remaining, 0)
-        turn = _ratio(remaining @ remaining, residual @ residual)
-        return x + length * direction, remaining, remaining + turn * direction
+        next_residual = jnp.where(next_residual @ next_residual > 1e-12 * (target @ target), next_residual, 0)
+        beta = _ratio(next_residual @ next_residual, residual @ residual)
+        return x + step_size * direction, next_residual, next_residual + beta * direction
 
     solution: Array = jax.lax.fori_loop(0, steps, improve, (jnp.zeros_like(target), target, target))[0]
     return solution
 
 
 def natural_step(
-    fisher: Product, gradient: Array, max_kl: Array | float, damping: float, steps: int
+    fisher: LinearMap, gradient: Array, max_kl: Array | float, damping: float, steps: int
 ) -> Array:
     """√(2δ / sᵀFs) · s with s = F⁻¹g: the best step whose KL, to second order, is δ. Zero if g is."""
     direction = conjugate_gradient(lambda vector: fisher(vector) + damping * vector, gradient, steps)

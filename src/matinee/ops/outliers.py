@@ -46,7 +46,7 @@ class ObservationMonitor(NamedTuple):
 
     sample: Array  # (rows, entries)
     middle: Array  # of the ordinary values, at the last review
-    reach: Array  # the same
+    reach: Array  # how far they reached from that middle
     still_wide: Array  # whether anything in this period has spoken against a smaller scale
 
     @classmethod
@@ -56,7 +56,7 @@ class ObservationMonitor(NamedTuple):
         return cls(sample, middle, jnp.full(entries, jnp.inf, jnp.float32), jnp.zeros(entries, bool))
 
     def update(self, rows: Array, rollout: Array, rollouts: Array) -> "ObservationMonitor":
-        """Take in the rows of one `rollout`, counted from 0, of a stretch that has so many `rollouts`."""
+        """Take in the rows of one rollout: number `rollout`, from 0, of the stretch's `rollouts`."""
         slots = np.arange(len(self.sample))
         chosen = (slots * GOLDEN_RATIO % 1 * len(rows)).astype(np.int32)
         due = (slots.astype(np.int32) * rollouts // len(slots) == rollout)[:, None]
@@ -91,5 +91,5 @@ class ObservationMonitor(NamedTuple):
         # Extremes from a larger scale would leave no room for those of this one.
         lowest = jnp.where(shrunk & (count > 1), middle - reach, standardizer.lowest)
         highest = jnp.where(shrunk & (count > 1), middle + reach, standardizer.highest)
-        watch = ObservationMonitor(self.sample, middle, reach, still_wide & ~period_ends)
-        return watch, Standardizer(moments, lowest, highest)
+        monitor = ObservationMonitor(self.sample, middle, reach, still_wide & ~period_ends)
+        return monitor, Standardizer(moments, lowest, highest)

@@ -1,5 +1,7 @@
 """Random minibatches without sorting. `jax.random.permutation` sorts, which is slow on a CPU."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -47,8 +49,9 @@ def sequence_indices(key: Array, shape: tuple[int, int], batch_size: int, length
     The environments' steps are laid end to end in a ring, which each epoch cuts into sequences at new
     places. So every two steps that are close enough sometimes share a sequence.
     """
-    (steps, num_envs), (order_key, cut_key) = shape, jax.random.split(key)
-    count = -(-steps * num_envs // length)
+    steps, num_envs = shape
+    order_key, cut_key = jax.random.split(key)
+    count = math.ceil(steps * num_envs / length)
     chosen = minibatch_indices(order_key, count, min(batch_size // length, count), epochs)
     cuts = jnp.repeat(jax.random.randint(cut_key, (epochs,), 0, length, jnp.int32), len(chosen) // epochs)
     starts = chosen.astype(jnp.int32) * length + cuts[:, None]

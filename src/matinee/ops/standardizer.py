@@ -9,7 +9,7 @@ from matinee.ops.statistics import RunningMoments, extremes
 
 LIMIT = 10.0  # on a feature
 KNEE = 3.0  # standard deviations, up to which a feature is always the plain standard score
-ROOM = LIMIT - KNEE
+TAIL_WIDTH = LIMIT - KNEE  # into which a tail is squeezed
 FLOOR_SLOPE = 0.01
 FENCE = 30.0  # standard deviations, beyond which a value is left out of the moments
 FARTHEST = 1e30  # standard deviations
@@ -23,7 +23,7 @@ def standard_score(values: Array, mean: Array, std: Array) -> Array:
 class Slopes(NamedTuple):
     """Worked out for each entry, so that each value needs only products, which XLA joins into one kernel."""
 
-    per_unit: Array  # standard deviations
+    per_unit: Array  # 1 / std, or 1 for an entry that has never varied
     below: Array  # of the squeezed tail, or 1 if it needs no squeezing
     above: Array
 
@@ -68,7 +68,7 @@ class Standardizer(NamedTuple):
         below = values < mean
         tail = jnp.abs(values - mean) * slopes.per_unit - KNEE
         slope = jnp.where(below, slopes.below, slopes.above)
-        floor = jnp.minimum(tail * FLOOR_SLOPE, ROOM / 2)
+        floor = jnp.minimum(tail * FLOOR_SLOPE, TAIL_WIDTH / 2)
         squeezed = jnp.where(below, -1, 1) * (KNEE + jnp.maximum(tail * slope, floor))
         feature = jnp.where((tail > 0) & (slope < 1), squeezed, standard_score(values, mean, std))
         return jnp.clip(feature, -LIMIT, LIMIT)
@@ -76,7 +76,6 @@ class Standardizer(NamedTuple):
     @property
     def slopes(self) -> Slopes:
         per_unit = standard_score(jnp.float32(1), jnp.float32(0), self.moments.std)
-        tails = (
-            jnp.abs(extreme - self.moments.mean) * per_unit - KNEE for extreme in (self.lowest, self.highest)
-        )
-        return Slopes(per_unit, *(ROOM / jnp.clip(tail, ROOM, FARTHEST) for tail in tails))
+        ends = self.lowest, self.highest
+        tails = (jnp.abs(end - self.moments.mean) * per_unit - KNEE for end in ends)
+        return Slopes(per_unit, *(TAIL_WIDTH / jnp.clip(tail, TAIL_WIDTH, FARTHEST) for tail in tails))

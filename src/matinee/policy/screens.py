@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, cast
 
 from PIL.Image import Image
 
@@ -38,9 +38,8 @@ def window(title: str, fps: float) -> Iterator[Show]:
     def wait() -> None:
         while True:
             for event in pygame.event.get():
-                if event.type == pygame.QUIT or (
-                    event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE
-                ):
+                is_escape = event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE
+                if event.type == pygame.QUIT or is_escape:
                     raise Ended
             if (left := due - time.monotonic()) <= 0:
                 return
@@ -92,9 +91,8 @@ def _gif(file: Path, fps: float) -> Iterator[Show]:
 
     def show(frame: Image) -> None:
         nonlocal shown
-        if frames and (
-            shown / fps >= GIF_SECONDS or len(frames) >= GIF_PIXELS // (frame.width * frame.height)
-        ):
+        capacity = GIF_PIXELS // (frame.width * frame.height)
+        if frames and (shown / fps >= GIF_SECONDS or len(frames) >= capacity):
             message = f"The GIF is full, and ends after {shown:,} frames. An MP4 has no limit."
             warnings.warn(message, stacklevel=1)
             raise Ended
@@ -107,9 +105,8 @@ def _gif(file: Path, fps: float) -> Iterator[Show]:
     end = max(round(100 * shown / fps), starts[-1] + SHORTEST_GIF_FRAME)
     milliseconds = [10 * (later - start) for start, later in itertools.pairwise([*starts, end])]
     handed_over = (frames.pop(0) for _ in range(len(frames)))  # as Pillow keeps a copy of each
-    next(handed_over).save(
-        file, "GIF", save_all=True, append_images=handed_over, duration=milliseconds, loop=0
-    )
+    first = next(handed_over)
+    first.save(file, "GIF", save_all=True, append_images=handed_over, duration=milliseconds, loop=0)
 
 
 @contextlib.contextmanager
@@ -120,7 +117,7 @@ def _mp4(file: Path, fps: float) -> Iterator[Show]:
     writing = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -codec libx264 -pix_fmt yuv420p"  # H.264 needs even sides
     command = [program, *reading.split(), *writing.split(), str(file.absolute())]
     with contextlib.suppress(BrokenPipeError), subprocess.Popen(command, stdin=subprocess.PIPE) as ffmpeg:
-        pipe: Any = ffmpeg.stdin
+        pipe = cast(IO[bytes], ffmpeg.stdin)
         try:
             yield lambda frame: frame.save(pipe, "PPM")
         except BaseException:

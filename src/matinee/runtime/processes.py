@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import cloudpickle
@@ -30,7 +30,7 @@ class WorkerDied(RunError):
     """Its message is how: a signal's name, or an exit status."""
 
 
-def pack(what: str, thing: Any) -> bytes:
+def pack(what: str, thing: object) -> bytes:
     """Something of the user's, ready to go to another process."""
     try:
         return bytes(cloudpickle.dumps(thing))
@@ -45,19 +45,21 @@ class Worker:
     """A process that runs `serve(pipe, *arguments)` until its pipe closes, and never outlives this one."""
 
     def __init__(
-        self, serve: Callable[..., None], *arguments: Any, env: Mapping[str, str] | None = None
+        self, serve: Callable[..., None], *arguments: object, env: Mapping[str, str] | None = None
     ) -> None:
         from loky.backend import get_context
 
         context = get_context("loky")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_live, args=(os.getpid(), serve, theirs, *arguments), env=env)
+        self._process = context.Process(
+            target=_run_worker, args=(os.getpid(), serve, theirs, *arguments), env=env
+        )
         self._deadline = math.inf
-        with _deaf_children():
+        with _sigint_blocked():
             self._process.start()
         theirs.close()
 
-    def send(self, message: Any) -> None:
+    def send(self, message: object) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` says what became of it
             self._pipe.send(message)
 
@@ -91,7 +93,7 @@ class Worker:
 
 
 @contextlib.contextmanager
-def _deaf_children() -> Iterator[None]:
+def _sigint_blocked() -> Iterator[None]:
     """A process started in here does not hear a Ctrl-C that comes while it is still importing."""
     if not hasattr(signal, "pthread_sigmask"):  # as on Windows
         yield
@@ -113,7 +115,7 @@ def _no_debugger() -> None:
     )
 
 
-def _live(parent: int, serve: Callable[..., None], pipe: Any, *arguments: Any) -> None:
+def _run_worker(parent: int, serve: Callable[..., None], pipe: Connection, *arguments: object) -> None:
     for number in (signal.SIGINT, *ENDING_SIGNALS):  # these are for the parent, which saves first
         signal.signal(number, lambda *_: None)
 

@@ -3,8 +3,8 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from types import FrameType
 
 # Those that ask a run to end, besides Ctrl-C. Windows has no SIGHUP.
 ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -14,7 +14,7 @@ ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if has
 def deferred_interrupts() -> Iterator[threading.Event]:
     """An event that the first signal sets. It takes its usual course afterwards, and a second at once."""
     stopping, caught = threading.Event(), []
-    previous: dict[int, Any] = {}
+    previous: dict[int, Callable[[int, FrameType | None], object] | int | None] = {}
 
     def put_back() -> None:
         for number, handler in previous.items():
@@ -38,7 +38,6 @@ def deferred_interrupts() -> Iterator[threading.Event]:
     finally:
         put_back()
         # Python's own handler would raise a new KeyboardInterrupt, in place of the one that carries the run.
-        if caught and not (
-            isinstance(ended_by, KeyboardInterrupt) and previous[caught[0]] is signal.default_int_handler
-        ):
+        is_interrupt = isinstance(ended_by, KeyboardInterrupt)
+        if caught and not (is_interrupt and previous[caught[0]] is signal.default_int_handler):
             signal.raise_signal(caught[0])

@@ -9,7 +9,9 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
+from matinee.aliases import Space
 from matinee.errors import UsageError
 from matinee.spaces.parts import Nest, Part, Parts
 
@@ -20,7 +22,7 @@ NO_BOUND = 1e18  # people write the largest number of a type to mean that
 class Actions(Nest):
     """Amounts are in units where each bounded entry runs from −1 to 1."""
 
-    def __init__(self, space: gym.Space[Any], units: Mapping[int, float] | None = None) -> None:
+    def __init__(self, space: Space, units: Mapping[int, float] | None = None) -> None:
         """`units` has the usual size of each amount whose bounds are known not to be real."""
         super().__init__(space)
         self.parts = tuple(
@@ -31,9 +33,8 @@ class Actions(Nest):
         )
         self.counts = [count for part in self.parts for _, count in part.categories]
         boxes = [part.space for part in self.parts if not part.categories]
-        low, high = (
-            np.concatenate([[], *(getattr(box, side).ravel() for box in boxes)]) for side in ("low", "high")
-        )
+        low = np.concatenate([[], *(box.low.ravel() for box in boxes)])
+        high = np.concatenate([[], *(box.high.ravel() for box in boxes)])
         self.num_logits, self.num_amounts = sum(self.counts), low.size
         self.size = self.num_logits + self.num_amounts
         self.is_one_index = len(self.counts) == 1 and not self.num_amounts
@@ -45,10 +46,8 @@ class Actions(Nest):
             self.bounded[entry], unit[entry] = False, size
         # An entry without bounds starts from the allowed value nearest to 0.
         nearest = np.clip(0, low, high)
-        bottom, top = (
-            np.where(self.bounded, low, nearest - unit),
-            np.where(self.bounded, high, nearest + unit),
-        )
+        bottom = np.where(self.bounded, low, nearest - unit)
+        top = np.where(self.bounded, high, nearest + unit)
         self._center, self._half_width = np.float32((top + bottom) / 2), np.float32((top - bottom) / 2)
         largest = np.finfo(np.float32).max
         self._low, self._high = (np.float32(np.clip(bound, -largest, largest)) for bound in (low, high))
@@ -64,10 +63,8 @@ class Actions(Nest):
         for part in self.parts:
             if part.categories:
                 starts = np.array([start for start, _ in part.categories], np.int32)
-                entries, indices = (
-                    indices[..., : part.size].astype(np.int32) + starts,
-                    indices[..., part.size :],
-                )
+                entries = indices[..., : part.size].astype(np.int32) + starts
+                indices = indices[..., part.size :]
             else:
                 entries, amounts = amounts[..., : part.size], amounts[..., part.size :]
                 entries = entries if part.dtype.kind == "f" else xp.round(entries)
@@ -96,7 +93,7 @@ class Actions(Nest):
         choice = np.column_stack([*indices, np.sign(amounts) if at_ends else amounts]).astype(np.float32)
         return self.to_numpy(self.decode(choice[:, 0] if self.is_one_index else choice))
 
-    def read_mask(self, mask: Any) -> np.ndarray:
+    def read_mask(self, mask: object) -> np.ndarray:
         """One observation's mask as one flag for each logit.
 
         It may be given like that already, or by category as Gymnasium's `sample(mask=)` takes it.
@@ -118,7 +115,7 @@ class Actions(Nest):
         return flags
 
 
-def _exact(array: Any, part: Part) -> np.ndarray:
+def _exact(array: ArrayLike, part: Part) -> np.ndarray:
     space = part.space
     if not part.categories and space.dtype != FLOAT32:
         # A bound rounded to float32 can lie just outside the space.
@@ -126,7 +123,7 @@ def _exact(array: Any, part: Part) -> np.ndarray:
     return np.asarray(array).astype(space.dtype)
 
 
-def _flags(mask: Any, space: Any) -> np.ndarray:
+def _flags(mask: object, space: Space | None) -> np.ndarray:
     """A mask laid out flat. None allows all that its part of the space offers."""
     if mask is None:
         return np.ones(Actions(space).num_logits if space else 0)

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
+from matinee.aliases import Space
 from matinee.errors import UsageError
 
 # An observation or an action inside Matinee: one array for each part of its space, after any batch axes.
@@ -18,10 +20,10 @@ Parts = tuple[Any, ...]
 class Part(NamedTuple):
     """One array of a space."""
 
-    path: tuple[Any, ...]  # the keys and indices that lead to it
+    path: tuple[str | int, ...]  # the keys and indices that lead to it
     space: Any
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]  # in JAX, which computes in 32 bits
+    dtype: np.dtype[np.generic]  # in JAX, which computes in 32 bits
     categories: tuple[tuple[int, int], ...]  # (start, count) of each entry; empty for quantities
     origin: np.ndarray | None = None  # taken out of each value before it is rounded to 32 bits
 
@@ -34,7 +36,7 @@ class Part(NamedTuple):
         return "".join(f"[{key!r}]" for key in self.path)
 
 
-def _parts(space: gym.Space[Any], path: tuple[Any, ...]) -> Iterator[Part]:
+def _parts(space: Space, path: tuple[str | int, ...]) -> Iterator[Part]:
     if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
         children = space.spaces.items() if isinstance(space, gym.spaces.Dict) else enumerate(space.spaces)
         for key, child in children:
@@ -55,7 +57,7 @@ def _parts(space: gym.Space[Any], path: tuple[Any, ...]) -> Iterator[Part]:
 class Nest:
     """Takes the members of a space apart, and puts them together."""
 
-    def __init__(self, space: gym.Space[Any]) -> None:
+    def __init__(self, space: Space) -> None:
         self.space = space
         self.parts = tuple(_parts(space, ()))
         self.is_nested = isinstance(space, gym.spaces.Dict | gym.spaces.Tuple)
@@ -64,11 +66,11 @@ class Nest:
         """The parts of a member, or of a batch laid out as Gymnasium's vector environments do."""
         return tuple([functools.reduce(operator.getitem, part.path, member) for part in self.parts])
 
-    def nest(self, parts: Parts, convert: Callable[[Any, Any], Any] = lambda array, space: array) -> Any:
+    def nest(self, parts: Parts, convert: Callable[[Any, Space], object] = lambda array, space: array) -> Any:
         """The reverse of `split`."""
         remaining = iter(parts)
 
-        def build(space: gym.Space[Any]) -> Any:
+        def build(space: Space) -> object:
             if isinstance(space, gym.spaces.Dict):
                 return {key: build(child) for key, child in space.spaces.items()}
             if isinstance(space, gym.spaces.Tuple):
@@ -82,6 +84,6 @@ class Nest:
         return self.nest(parts, _as_member)
 
 
-def _as_member(array: Any, space: Any) -> Any:
-    array = np.asarray(array, space.dtype)
+def _as_member(part: ArrayLike, space: Space) -> object:
+    array = np.asarray(part, space.dtype)
     return array[()] if isinstance(space, gym.spaces.Discrete) else array

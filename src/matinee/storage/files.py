@@ -10,12 +10,12 @@ import time
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
+from matinee.aliases import Json
 from matinee.errors import UsageError
 from matinee.version import FORMAT_VERSION, refuse_newer
 
@@ -23,6 +23,7 @@ CONFIG, OUTCOME, CHECKPOINT = "config.toml", "outcome.json", "checkpoint.safeten
 POLICY, BEST, CURVE = "policy.safetensors", "best.safetensors", "curve.png"
 SWEEP, SEARCH = "sweep.json", "tune.json"
 PAUSES = (0.01, 0.1, 0.3)  # seconds between tries at replacing a file
+READING_ERRORS = (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError, AttributeError)
 
 PathLike = str | os.PathLike[str]
 
@@ -49,12 +50,11 @@ def new_folder(parent: Path, label: str) -> Path:
     """Make the first of `label-1`, `label-2`, ... that nobody has taken."""
     make_folder(parent)
     for number in itertools.count(1):
-        try:
-            (path := parent / f"{slug(label)}-{number}").mkdir()
-        except FileExistsError:
-            continue
-        return path
-    raise AssertionError
+        path = parent / f"{slug(label)}-{number}"
+        with contextlib.suppress(FileExistsError):
+            path.mkdir()
+            break
+    return path
 
 
 @contextlib.contextmanager
@@ -63,8 +63,9 @@ def replacing(path: Path) -> Iterator[Path]:
     # A folder, so that whatever a killed writer left beside its file is cleared away too.
     scratch = path.with_name(f".{path.name}.unfinished")
     scratch.mkdir(exist_ok=True)
+    file = scratch / path.name
     try:
-        yield (file := scratch / path.name)
+        yield file
         with contextlib.suppress(OSError):  # not every file system has modes
             file.chmod(scratch.stat().st_mode & 0o666)  # safetensors would keep it from the user's colleagues
         with file.open("rb+") as written:
@@ -84,7 +85,7 @@ def _replace(file: Path, path: Path) -> None:
     file.replace(path)
 
 
-def read_header(path: Path, kind: str) -> tuple[int, Any]:
+def read_header(path: Path, kind: str) -> tuple[int, Json]:
     """A file's format version and its description, without reading its tensors."""
     with reading(path, kind), safetensors.safe_open(path, "numpy") as file:
         header = file.metadata()
@@ -105,7 +106,7 @@ def _checksum(header: Mapping[str, str], tensors: Mapping[str, np.ndarray]) -> s
     return f"{total:08x}"
 
 
-def save_tensors(path: Path, kind: str, description: Any, tensors: Mapping[str, np.ndarray]) -> None:
+def save_tensors(path: Path, kind: str, description: object, tensors: Mapping[str, np.ndarray]) -> None:
     """A safetensors file with a JSON description in its header. docs/runs.md gives the format."""
     tensors = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
     header = {"format": f"matinee-{kind}", "format_version": str(FORMAT_VERSION)}
@@ -125,19 +126,12 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         yield
     except UsageError:
         raise
-    except (
-        safetensors.SafetensorError,
-        OSError,
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-    ) as error:
+    except READING_ERRORS as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UsageError(f"{path} is damaged, or is not a Matinee {kind}: {cause}.") from error
 
 
-def load_tensors(path: Path, kind: str) -> tuple[int, Any, dict[str, np.ndarray]]:
+def load_tensors(path: Path, kind: str) -> tuple[int, Json, dict[str, np.ndarray]]:
     """A file's format version, its description and its tensors."""
     with reading(path, kind), safetensors.safe_open(path, "numpy") as file:
         header = file.metadata() or {}

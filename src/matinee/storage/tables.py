@@ -22,7 +22,7 @@ WHOLE_NUMBERS = ("step", "length", "env_index")
 
 
 class Table:
-    """Keeps spare room, so that neither adding rows nor looking at them copies the log."""
+    """Keeps spare capacity, so that neither adding rows nor looking at them copies the log."""
 
     def __init__(self) -> None:
         self._columns: dict[str, np.ndarray] = {}
@@ -66,7 +66,9 @@ def read_csv(path: Path, table: str, has_ended: bool) -> dict[str, np.ndarray]:
         return {}
     with reading(path, "log"):
         text = path.read_text(encoding="utf-8-sig")
-        lines = text.splitlines()[: None if has_ended or text.endswith("\n") else -1]
+        lines = text.splitlines()
+        if not has_ended and not text.endswith("\n"):
+            lines = lines[:-1]
         lines = [line for line in lines if line.strip(' ,;\t"')]
         if not lines:
             return {}

@@ -4,12 +4,15 @@ import struct
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from matinee.errors import import_extra
 from matinee.storage.tables import Columns
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
 
 POINTS = 500  # for each curve. Writing every row would take longer than training.
 
@@ -27,7 +30,7 @@ class TensorBoard:
         self._stretch = max(steps // POINTS, 1)
         self._write([self._messages.Event(wall_time=time.time(), file_version="brain.Event:2")])
 
-    def _write(self, events: Sequence[Any]) -> None:
+    def _write(self, events: Sequence["Message"]) -> None:
         """As TensorFlow's records: a length and then the data, each followed by its checksum."""
         with self._file.open("ab") as file:
             for event in events:
@@ -39,17 +42,16 @@ class TensorBoard:
         """Write the mean of each column over each stretch of steps."""
         events = []
         for table, columns in logs.items():
-            if table == "timing" or not len(steps := columns.get("step", ())):
+            steps = np.asarray(columns.get("step", ()))
+            if table == "timing" or not len(steps):
                 continue
-            _, starts, counts = np.unique(
-                np.asarray(steps) // self._stretch, return_index=True, return_counts=True
-            )
+            _, starts, counts = np.unique(steps // self._stretch, return_index=True, return_counts=True)
+            last_steps = steps[starts + counts - 1].tolist()
             for name in columns.keys() - {"step", "env_index"}:
                 means = np.add.reduceat(columns[name], starts) / counts
-                for step, mean in zip(
-                    np.asarray(steps)[starts + counts - 1].tolist(), means.tolist(), strict=True
-                ):
+                for step, mean in zip(last_steps, means.tolist(), strict=True):
                     if np.isfinite(mean):
-                        events.append(event := self._messages.Event(wall_time=time.time(), step=step))
+                        event = self._messages.Event(wall_time=time.time(), step=step)
                         event.summary.value.add(tag=f"{table}/{name}", simple_value=mean)
+                        events.append(event)
         self._write(events)

@@ -1,39 +1,44 @@
 """Simulators written for Gym, before it became Gymnasium, and those only half brought up to date."""
 
 import inspect
-from typing import Any
+from collections.abc import Callable
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
+from matinee.aliases import GymEnv, GymWrapper, Info, Space
 from matinee.errors import UsageError
 
+StepResult = tuple[object, SupportsFloat, bool, bool, Info]
 
-def is_old(env: Any) -> bool:
+
+def is_old(env: object) -> bool:
     """Whether something is an environment that cannot be reset and stepped as Gymnasium's are."""
     if isinstance(env, gym.Env):
         names_seed = "seed" in inspect.signature(env.reset).parameters
         return not names_seed and (not _takes(env.reset, "seed") or callable(getattr(env, "seed", None)))
     if isinstance(env, type) or any(base.__name__ == "CompiledEnv" for base in type(env).__mro__):
         return False  # by name, as importing that class would load JAX into every worker
-    is_many = hasattr(env, "num_envs") or hasattr(env, "possible_agents")
+    is_vector_or_multi_agent = hasattr(env, "num_envs") or hasattr(env, "possible_agents")
     needed = ("reset", "step", "observation_space", "action_space")
-    return not is_many and all(name in dir(env) or hasattr(env, name) for name in needed)
+    return not is_vector_or_multi_agent and all(name in dir(env) or hasattr(env, name) for name in needed)
 
 
-def _takes(method: Any, name: str) -> bool:
+def _takes(method: Callable[..., object], name: str) -> bool:
     parameters = inspect.signature(method).parameters
     return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
 
-def two_values(result: Any, space: gym.Space[Any]) -> tuple[Any, dict[str, Any]]:
+def two_values(result: Any, space: Space) -> tuple[object, Info]:
     """What `reset` returned, as an observation and its info."""
     is_pair = isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)
     if is_pair and isinstance(space, gym.spaces.Tuple) and len(space) == 2:
+        # An observation of this space is a pair too, and its second half may be a dictionary.
         is_pair = not isinstance(space[1], gym.spaces.Dict) or set(result[1] or ()) != set(space[1])
     return (result[0], result[1] or {}) if is_pair else (result, {})
 
 
-def five_values(result: Any) -> tuple[Any, Any, Any, Any, Any]:
+def five_values(result: object) -> StepResult:
     """What `step` returned. The old `done` was a time limit if the info said so."""
     if not isinstance(result, tuple | list) or len(result) not in (4, 5):
         raise UsageError("Its step must return (observation, reward, terminated, truncated, info).")
@@ -64,7 +69,7 @@ def new_space(space: Any) -> Any:
     return space
 
 
-class OldGymEnv(gym.Env[Any, Any]):
+class OldGymEnv(GymEnv):
     """An old environment behind Gymnasium's interface."""
 
     def __init__(self, old: Any) -> None:
@@ -76,12 +81,12 @@ class OldGymEnv(gym.Env[Any, Any]):
         # Gym's wrappers take any keywords and pass them on, so only the innermost signature tells.
         self._seeds_in_reset = "seed" in inspect.signature(getattr(old, "unwrapped", old).reset).parameters
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name == "old" or name.startswith("_"):
             raise AttributeError(name)
         return getattr(self.old, name)  # such as action_masks
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[object, Info]:
         if seed is None:
             return two_values(self.old.reset(), self.observation_space)
         if self._seeds_in_reset:
@@ -92,7 +97,7 @@ class OldGymEnv(gym.Env[Any, Any]):
             self.old.seed(seed)
         return self.reset()
 
-    def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
+    def step(self, action: object) -> StepResult:
         return five_values(self.old.step(action))
 
     def render(self) -> Any:
@@ -103,17 +108,17 @@ class OldGymEnv(gym.Env[Any, Any]):
             self.old.close()
 
 
-class _HalfPorted(gym.Wrapper[Any, Any, Any, Any]):
+class _HalfPorted(GymWrapper):
     """Takes the old results too, which Gymnasium's wrappers around it would not."""
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[object, Info]:
         return two_values(self.env.reset(seed=seed, options=options), self.observation_space)
 
-    def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
+    def step(self, action: object) -> StepResult:
         return five_values(self.env.step(action))
 
 
-def up_to_date(env: Any, is_ours: bool = False) -> Any:
+def up_to_date(env: object, is_ours: bool = False) -> Any:
     """An environment with Gymnasium's interface. An adapter goes inside any of Gymnasium's own wrappers."""
     if isinstance(env, gym.Wrapper) and type(env).__module__.startswith("gymnasium."):
         inner = up_to_date(env.env, is_ours)
@@ -123,7 +128,7 @@ def up_to_date(env: Any, is_ours: bool = False) -> Any:
     return OldGymEnv(env) if is_old(env) else env
 
 
-def simulator_in(env: Any) -> Any:
+def simulator_in(env: GymEnv) -> object:
     """The user's own object, inside any wrappers."""
     inner = env.unwrapped
     return getattr(inner.old, "unwrapped", inner.old) if isinstance(inner, OldGymEnv) else inner

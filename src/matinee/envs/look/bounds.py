@@ -22,7 +22,7 @@ LEAST_DOUBTED = 9990.0  # a smaller bound is always real
 TOO_WIDE = 1000.0  # a bound is none if actions this many times smaller are already far too large
 RUINOUS = 5.0  # times the rewards of doing nothing
 UNNOTICED = 1e-3  # of the spread that a value has anyway
-CLEAR = 0.25  # the same
+CLEAR = 0.25  # of that spread too
 
 
 class Played(NamedTuple):
@@ -33,10 +33,9 @@ class Played(NamedTuple):
 def doubtful_entries(spaces: Spaces) -> np.ndarray:
     """Whether each amount has no bound, or one that is large and round, as 1e6, 99999 and 2³¹ are."""
     size = spaces.actions.reach.clip(1, 1e30)
-    is_round = [
-        np.isclose(size, base ** np.round(np.emath.logn(base, size)), rtol=1e-3) for base in (2.0, 10.0)
-    ]
-    return np.asarray(~spaces.actions.bounded | ((size >= LEAST_DOUBTED) & np.any(is_round, axis=0)))
+    powers = [base ** np.round(np.emath.logn(base, size)) for base in (2.0, 10.0)]
+    is_round = np.isclose(size, powers, rtol=1e-3).any(axis=0)
+    return np.asarray(~spaces.actions.bounded | ((size >= LEAST_DOUBTED) & is_round))
 
 
 def look_at_bounds(envs: VectorEnvironment, findings: Findings) -> dict[int, float]:
@@ -83,20 +82,25 @@ class _Trial:
             if gains.any() and np.array_equal(played.rewards, before):  # the simulator may clip its actions
                 full = self._play(bound)
                 return full is None or np.array_equal(full.rewards, before)
-            before, loss_before, rewards_moved = played.rewards, loss, rewards_moved or gains.any()
-        # Where rewards tell nothing, only ±1e9 and beyond are taken for no bound, if an action of 1 shows.
+            before, loss_before = played.rewards, loss
+            rewards_moved |= bool(gains.any())
+        # If the rewards never moved, only ±1e9 or more means "no bound", and only if an action of 1 is felt.
         is_usual_way = bound >= 0.99e9 and self._envs.spaces.actions.symmetric[self._entries].all()
-        return bool(not rewards_moved and is_usual_way and self._shows(self._play(1)))
+        return bool(not rewards_moved and is_usual_way and self._is_noticed(self._play(1)))
 
-    def _shows(self, played: Played | None) -> bool:
-        return played is None or self._idle is None or any(map(_differ, played, self._idle, [UNNOTICED] * 2))
+    def _is_noticed(self, played: Played | None) -> bool:
+        if played is None or self._idle is None:
+            return True
+        return any(_differ(values, idle, UNNOTICED) for values, idle in zip(played, self._idle, strict=True))
 
     def unit(self, largest: float) -> float:
         """1, unless actions of that size go unnoticed. Then the first size that clearly moves the rewards."""
         idle, small = self._idle, self._play(1)
-        if idle is None or small is None or self._shows(small):
+        if idle is None or small is None or self._is_noticed(small):
             return 1.0
-        for size in _powers_of_ten(10, largest) if not np.array_equal(small.rewards, idle.rewards) else ():
+        if np.array_equal(small.rewards, idle.rewards):
+            return 1.0
+        for size in _powers_of_ten(10, largest):
             if (played := self._play(size)) is None:
                 break
             if _differ(played.rewards, idle.rewards, CLEAR):
@@ -111,6 +115,5 @@ def _differ(values: np.ndarray, idle: np.ndarray, share: float) -> bool:
 
 
 def _powers_of_ten(first: float, last: float) -> Iterator[float]:
-    return itertools.takewhile(
-        lambda size: size <= last, (first * 10.0**power for power in itertools.count())
-    )
+    sizes = (first * 10.0**power for power in itertools.count())
+    return itertools.takewhile(lambda size: size <= last, sizes)

@@ -3,11 +3,13 @@
 import contextlib
 import itertools
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from typing import Any, Literal
 
 import cloudpickle
 import numpy as np
 
+from matinee.aliases import GymEnv
 from matinee.envs import generators
 from matinee.envs.adapters.env_list import EnvList, refuse_shared
 from matinee.envs.adapters.old_gym import simulator_in
@@ -26,8 +28,8 @@ def look_at_copies(make: Callable[[], Any], spaces: Spaces) -> Copies:
     """Play one seed alone, and again in turns with another copy. The copies are closed afterwards."""
     with contextlib.ExitStack() as stack:
 
-        def copy() -> Any:
-            env = make()
+        def copy() -> GymEnv:
+            env: GymEnv = make()
             stack.callback(_close, env)
             return env
 
@@ -57,32 +59,29 @@ def look_at_copies(make: Callable[[], Any], spaces: Spaces) -> Copies:
         return "unknown"
 
 
-def _close(env: Any) -> None:
+def _close(env: GymEnv) -> None:
     with contextlib.suppress(Exception):  # the copies that train will report it
         env.close()
 
 
-def _generators(env: Any) -> list[Any]:
+def _generators(env: GymEnv) -> list[generators.Generator]:
     """Those that `reset(seed=...)` may not reach. It sets `_np_random` anew, which is therefore left out."""
     simulator = simulator_in(env)
-    own = [
-        each for each in generators.held_by(simulator) if each is not getattr(simulator, "_np_random", None)
-    ]
+    reseeded = getattr(simulator, "_np_random", None)
+    own = [each for each in generators.held_by(simulator) if each is not reseeded]
     return [*generators.shared_by(simulator), *own]
 
 
-def _play(env: Any, spaces: Spaces, start: list[Any], neighbour: Any = None) -> list[bytes]:
+def _play(env: GymEnv, spaces: Spaces, start: list[object], neighbour: GymEnv | None = None) -> list[bytes]:
     """What some steps give, with the neighbour's steps between them."""
     if len(_generators(env)) == len(start):
         generators.set_states(_generators(env), start)
-    others = (
-        random_steps(EnvList([neighbour], spaces), 1) if neighbour is not None else itertools.repeat(None)
-    )
+    others = itertools.repeat(None) if neighbour is None else random_steps(EnvList([neighbour], spaces), 1)
+    steps = itertools.islice(random_steps(EnvList([env], spaces), 0), MOST_STEPS)
     shown, has_ended = [], False
-    for count, step in zip(range(1, MOST_STEPS + 1), random_steps(EnvList([env], spaces), 0), strict=False):
-        shown += [
-            np.asarray(array).tobytes() for array in (*step.obs, step.reward, step.terminated, step.truncated)
-        ]
+    for count, step in enumerate(steps, 1):
+        arrays = *step.obs, step.reward, step.terminated, step.truncated
+        shown += [np.asarray(array).tobytes() for array in arrays]
         with generators.kept(generators.shared_by(simulator_in(env))):  # sharing these does no harm
             next(others)
         has_ended |= bool(step.terminated[0] or step.truncated[0])
@@ -94,10 +93,10 @@ def _play(env: Any, spaces: Spaces, start: list[Any], neighbour: Any = None) -> 
 def look_from_afar(make: Callable[[], Any], spaces: Spaces) -> Copies:
     """The same in another process, which is all that a simulator that crashes can take with it."""
     try:
-        recipe = cloudpickle.dumps((make, spaces))
+        pickled = cloudpickle.dumps((make, spaces))
     except Exception:  # then it can only ever run here
         return look_at_copies(make, spaces)
-    with contextlib.closing(Worker(_serve, recipe)) as worker:
+    with contextlib.closing(Worker(_serve, pickled)) as worker:
         try:
             verdict: Copies = worker.receive()
         except WorkerDied:
@@ -105,6 +104,6 @@ def look_from_afar(make: Callable[[], Any], spaces: Spaces) -> Copies:
     return verdict
 
 
-def _serve(pipe: Any, recipe: bytes) -> None:
+def _serve(pipe: Connection, pickled: bytes) -> None:
     with contextlib.suppress(Exception):
-        pipe.send(look_at_copies(*cloudpickle.loads(recipe)))
+        pipe.send(look_at_copies(*cloudpickle.loads(pickled)))

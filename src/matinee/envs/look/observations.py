@@ -45,10 +45,10 @@ def look_at_observations(envs: VectorEnvironment) -> tuple[Findings, bool]:
             steps = random_steps(envs, 0, spaces=spaces.with_findings(Findings(mask=mask)))
             seen.extend(step.obs for step in itertools.islice(steps, STEPS))
             seen.extend(envs.reset(np.random.SeedSequence(seed))[0] for seed in range(1, RESETS))
-    dtypes, origins, values = {}, {}, [np.concatenate(column) for column in zip(*seen, strict=True)]
-    tables = tuple(
-        image.position for image in _possible_tables(spaces) if _is_table(values[image.position], image)
-    )
+    values = [np.concatenate(column) for column in zip(*seen, strict=True)]
+    candidates = _possible_tables(spaces)
+    tables = tuple(image.position for image in candidates if _is_table(values[image.position], image))
+    dtypes, origins = {}, {}
     images = {image.position for image in spaces.seen_by("auto").observations.images} - set(tables)
     for position, (part, rows) in enumerate(zip(parts, values, strict=True)):
         if not isinstance(part.space, gym.spaces.Box):
@@ -70,11 +70,10 @@ def _fits(values: np.ndarray, dtype: np.typing.DTypeLike) -> bool:
 def _may_lose_digits(part: Part, values: np.ndarray) -> bool:
     if not isinstance(part.space, gym.spaces.Box):
         return False
-    narrow = part.space.dtype == np.float16 or (
-        part.space.dtype.kind != "f" and not _fits(values, part.space.dtype)
-    )
-    is_wide = part.space.dtype != np.float32 or not _fits(values, np.float32)
-    return bool(narrow or (is_wide and np.abs(values).max(initial=0) >= LARGE))
+    dtype = part.space.dtype
+    is_narrow = dtype == np.float16 or (dtype.kind != "f" and not _fits(values, dtype))
+    is_wide = dtype != np.float32 or not _fits(values, np.float32)
+    return bool(is_narrow or (is_wide and np.abs(values).max(initial=0) >= LARGE))
 
 
 def _origin(rows: np.ndarray) -> np.ndarray:

@@ -5,14 +5,14 @@ import queue
 import subprocess
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from matinee.envs.unity import messages, process
-from matinee.envs.unity.messages import Message
+from matinee.envs.unity.messages import Agent, Message
 from matinee.envs.unity.server import Server
 from matinee.errors import EnvError, UsageError
 
@@ -34,23 +34,23 @@ class Build:
             window = [] if graphics else ["-nographics", "-batchmode"]
             arguments = [*window, "--port", str(self._server.port)]
             self._process = resources.enter_context(process.running(program, arguments))
-            self.academy = self._receive(self._patience(), starting=True).academy
+            self.academy = self._receive(self._polls(), starting=True).academy
             if self.academy.version != messages.VERSION:
                 raise UsageError(f"{self._name} speaks the protocol {self.academy.version!r}. {NEEDED}")
             self._send({"start": {"seed": seed}})
-            self._receive(self._patience())  # an empty call, whose reply will be the first order
+            self._receive(self._polls())  # an empty call, whose reply will be the first order
 
     @property
     def is_open(self) -> bool:
         return self._release.alive
 
-    def exchange(self, order: dict[str, Any], brain: str) -> tuple[list[Any], bool]:
+    def exchange(self, order: Mapping[str, object], brain: str) -> tuple[list[Agent], bool]:
         """Give an order. Return the brain's agents when they next report, and whether the scene is done."""
         with self._released_on_error():
-            patience = self._patience()
+            polls = self._polls()
             while True:
                 self._send({"order": order})
-                report = self._receive(patience).report
+                report = self._receive(polls).report
                 agents = list(report.brains[brain].agents)
                 if agents or report.all_done:
                     return agents, report.all_done
@@ -63,20 +63,20 @@ class Build:
                 self._process.child.wait(QUIT_SECONDS)
         self._release()
 
-    def _send(self, content: dict[str, Any]) -> None:
+    def _send(self, content: Mapping[str, object]) -> None:
         self._server.replies.put(Message(header={"status": messages.OK}, input=content).SerializeToString())
 
-    def _patience(self) -> Iterator[None]:
-        """Yields until the time limit is spent."""
+    def _polls(self) -> Iterator[None]:
+        """Yields once for each look at the build, until the time limit is spent."""
         left = self._timeout
         while left > 0:
             before = time.monotonic()
             yield
             left -= min(time.monotonic() - before, SUSPENDED_SECONDS)
 
-    def _receive(self, patience: Iterator[None], starting: bool = False) -> Any:
+    def _receive(self, polls: Iterator[None], starting: bool = False) -> Any:
         when = " as it started" if starting else ""
-        for _ in patience:
+        for _ in polls:
             try:
                 message = Message.FromString(self._server.calls.get(timeout=POLL_SECONDS))
             except queue.Empty:

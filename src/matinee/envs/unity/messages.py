@@ -4,7 +4,8 @@ Their classes are built when this module loads, so that no generated code ties M
 protobuf. Only the numbers and types of fields reach the wire, and fields that are left out here are skipped.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
@@ -61,6 +62,26 @@ SCHEMA = {
     "Actions": {"actions": (1, "repeated Action")},
     "Action": {"values": (1, "repeated float")},
 }
+
+
+class Brain(Protocol):
+    observation_size: int
+    stacked_observations: int
+    action_size: int
+    cameras: Sequence[object]
+    action_type: int
+    observation_type: int
+    name: str
+    type: int
+
+
+class Agent(Protocol):
+    observation: Sequence[float]
+    reward: float
+    done: bool
+    out_of_time: bool
+    id: int
+
 
 _Field = descriptor_pb2.FieldDescriptorProto
 

@@ -4,11 +4,14 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 import grpc
 
 from matinee.envs.unity import messages
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # Some later versions call this one. Answering lets them say which version they are.
 LATER_SERVICE = f"{messages.SERVICE}Proto"
@@ -21,8 +24,8 @@ OPTIONS = [
 class _DaemonThreads(ThreadPoolExecutor):
     """Python does not exit while a pool's thread is busy, and a call waits here between any two steps."""
 
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future: Future[Any] = Future()
+    def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
         threading.Thread(target=lambda: future.set_result(function(*args, **kwargs)), daemon=True).start()
         return future
 
@@ -33,11 +36,10 @@ class Server:
     def __init__(self) -> None:
         self.calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self.replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        methods: dict[str, Any] = {messages.METHOD: grpc.unary_unary_rpc_method_handler(self._answer)}
-        handlers = [
-            grpc.method_handlers_generic_handler(service, methods)
-            for service in (messages.SERVICE, LATER_SERVICE)
-        ]
+        answer: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(self._answer)
+        methods = {messages.METHOD: answer}
+        services = messages.SERVICE, LATER_SERVICE
+        handlers = [grpc.method_handlers_generic_handler(service, methods) for service in services]
         self._server = grpc.server(_DaemonThreads(), handlers, options=OPTIONS)
         self.port = self._server.add_insecure_port("127.0.0.1:0")
         self._server.start()

@@ -2,23 +2,25 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike
 
+from matinee.aliases import GymVectorEnv, Info
 from matinee.config.settings import Setting
 from matinee.envs.unity import brain, messages
 from matinee.envs.unity.build import Build
+from matinee.envs.unity.messages import Agent
 from matinee.envs.unity.process import find_program
 from matinee.errors import EnvError, UsageError, suggestion
 
 SEEDS = 2**31  # Unity takes an int32
 
 
-class UnityVectorEnv(VectorEnv[Any, Any, Any]):
+class UnityVectorEnv(GymVectorEnv):
     """The agents of a build's one external brain, each in a slot.
 
     `graphics` opens a window, and `realtime` plays at the speed of life and not of training. `timeout` is
@@ -48,7 +50,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         # Only a running build can say what it holds, and that needs no window.
         self._build = Build(self._program, self._random_seed(), False, self._timeout)
         try:
-            self._brain = brain.external_brain(self._build.academy)
+            self._brain = brain.external_brain(self._build.academy.brains)
             self.parameters: dict[str, float] = dict(sorted(self._build.academy.parameters.values.items()))
             self._set(parameters, "graphics", "realtime", "timeout")
             self.num_envs = len(self._start())
@@ -62,62 +64,59 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
         """Restart every agent. `options` changes reset parameters, for this and all later episodes."""
         if self.closed:
             raise gym.error.ClosedEnvironmentError("This Unity environment is closed.")
         super().reset(seed=seed)
         self._set(options or {})
         if seed is None and self._build.is_open:
-            return self._observe(self._seat(self._reset_scene())), {}
+            return self._observe(self._assign_slots(self._reset_scene())), {}
         self._build.close()  # Unity takes a seed only as it launches
         seed = self._random_seed() if seed is None else seed % SEEDS
         self._build = Build(self._program, seed, self._graphics, self._timeout)
-        return self._observe(self._seat(self._start())), {}
+        return self._observe(self._assign_slots(self._start())), {}
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         if not (self._slots and self._build.is_open):
             raise gym.error.ResetNeeded("Call reset before step.")
-        rows = self._rows(actions)
+        rows = self._rows(actions).tolist()
         chosen = {self._brain.name: {"actions": [{"values": rows[slot]} for slot in self._listed]}}
-        agents, all_done = self._build.exchange(
-            {"command": messages.STEP, "brains": chosen}, self._brain.name
-        )
+        order = {"command": messages.STEP, "brains": chosen}
+        agents, all_done = self._build.exchange(order, self._brain.name)
         agents = self._by_slot(agents)
         rewards = np.array([agent.reward for agent in agents])
         terminated = np.array([agent.done and not agent.out_of_time for agent in agents])
         truncated = np.array([agent.done or all_done for agent in agents]) & ~terminated
         if all_done:
-            agents = self._seat(self._reset_scene())
-        info: dict[str, Any] = {}
+            agents = self._assign_slots(self._reset_scene())
+        info: Info = {}
         if (done := terminated | truncated).any():
             unknown = {"final_obs": np.full(self.num_envs, None), "_final_obs": np.zeros(self.num_envs, bool)}
             info = {**unknown, "final_info": {}, "_final_info": done}
         return self._observe(agents), rewards, terminated, truncated, info
 
-    def close_extras(self, **kwargs: Any) -> None:
+    def close_extras(self, **kwargs: object) -> None:
         self._build.close()
 
     def _random_seed(self) -> int:
         return int(self.np_random.integers(SEEDS))
 
-    def _set(self, parameters: Mapping[str, Any], *other_names: str) -> None:
+    def _set(self, parameters: Mapping[str, object], *other_names: str) -> None:
         for name in parameters:
             if name not in self.parameters:
                 known = ", ".join(self.parameters) or "none"
                 hint = suggestion(str(name), [*self.parameters, *other_names])
-                raise UsageError(
-                    f"{self._program.name} has no reset parameter {name!r}. It has {known}.{hint}"
-                )
-        self.parameters |= {
-            name: Setting(type=float).check(name, value) for name, value in parameters.items()
-        }
+                program = self._program.name
+                raise UsageError(f"{program} has no reset parameter {name!r}. It has {known}.{hint}")
+        number = Setting(type=float)
+        self.parameters |= {name: number.check(name, value) for name, value in parameters.items()}
 
-    def _start(self) -> list[Any]:
+    def _start(self) -> list[Agent]:
         self._reset_scene()  # Unity ignores the parameters of its first reset
         return self._reset_scene()
 
-    def _reset_scene(self) -> list[Any]:
+    def _reset_scene(self) -> list[Agent]:
         order = {
             "command": messages.RESET,
             "training": not self._realtime,
@@ -125,12 +124,12 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         }
         return self._build.exchange(order, self._brain.name)[0]
 
-    def _seat(self, agents: list[Any]) -> list[Any]:
+    def _assign_slots(self, agents: list[Agent]) -> list[Agent]:
         """Give each agent a slot. A reset may have replaced them with new ones."""
         self._slots = [agent.id for agent in agents]
         return self._by_slot(agents)
 
-    def _by_slot(self, agents: list[Any]) -> list[Any]:
+    def _by_slot(self, agents: list[Agent]) -> list[Agent]:
         by_id = {agent.id: agent for agent in agents}
         if len(agents) != self.num_envs or by_id.keys() != set(self._slots):
             self._build.close()
@@ -142,17 +141,16 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         self._listed = [slot_of[agent.id] for agent in agents]
         return [by_id[agent_id] for agent_id in self._slots]
 
-    def _observe(self, agents: list[Any]) -> np.ndarray:
+    def _observe(self, agents: list[Agent]) -> np.ndarray:
         # A slice is a plain list, which NumPy reads much faster than protobuf's own container.
         return np.array([agent.observation[:] for agent in agents], self.observation_space.dtype)
 
-    def _rows(self, actions: Any) -> Any:
-        """One list of numbers for each slot. Unity would answer a wrong one only in its own log."""
+    def _rows(self, actions: ArrayLike) -> np.ndarray:
+        """One row of numbers for each slot. Unity would answer a wrong one only in its own log."""
         actions, space = np.asarray(actions), self.action_space
         if actions.shape != space.shape:
             raise UsageError(f"Actions must have the shape {space.shape}, not {actions.shape}.")
         if not (np.isfinite(actions).all() if isinstance(space, gym.spaces.Box) else actions in space):
-            raise UsageError(
-                f"The actions {actions.tolist()} do not fit the space {self.single_action_space}."
-            )
-        return actions.reshape(self.num_envs, -1).astype(float).tolist()
+            single = self.single_action_space
+            raise UsageError(f"The actions {actions.tolist()} do not fit the space {single}.")
+        return actions.reshape(self.num_envs, -1).astype(float)

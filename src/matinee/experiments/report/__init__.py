@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console, ConsoleOptions, RenderResult
 
@@ -106,7 +105,7 @@ def report(
     return result
 
 
-def _flatten(sources: Iterable[Any]) -> Iterator[RunLog | Path]:
+def _flatten(sources: Iterable[object]) -> Iterator[RunLog | Path]:
     for source in sources:
         if isinstance(source, str | os.PathLike):
             yield as_path("each folder", source)

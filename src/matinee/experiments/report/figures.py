@@ -3,9 +3,10 @@
 import io
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from matinee.experiments.report.measures import (
@@ -31,7 +32,7 @@ def color(place: int) -> str:
     return COLORS[place] if place < len(COLORS) else GREY
 
 
-def draw_band(panel: Any, label: str, curves: Curves, color: str | None = None) -> None:
+def draw_band(panel: Axes, label: str, curves: Curves, color: str | None = None) -> None:
     """The IQM over runs, in its 95% interval. With too few runs for one, the band is their range."""
     (line,) = panel.plot(curves.x, iqm(curves.rows), label=plain(label), color=color)
     panel.fill_between(curves.x, *iqm_interval(curves.rows), color=line.get_color(), alpha=0.16, lw=0)
@@ -51,15 +52,15 @@ def _curves_png(section: Section) -> bytes:
     """Returns against steps and, if the runs were timed, against seconds."""
     settings = section.settings
     timed = any(is_timed(log) for setting in settings for log in setting.group.logs)
-    figure, panels = new_figure(1 + timed, width=5.5 if timed else 11)
+    figure, panels = new_figure(2 if timed else 1, width=5.5 if timed else 11)
     legend = {
         _name(place, setting): Line2D([], [], color=color(place))
         for place, setting in enumerate(settings[: len(COLORS)])
     }
     if len(settings) > len(COLORS):
         legend[f"{len(settings) - len(COLORS)} more"] = Line2D([], [], color=GREY, lw=0.7)
-    for panel in panels[1:]:
-        panel.sharey(panels[0])
+    if timed:
+        panels[1].sharey(panels[0])
     for place, setting in enumerate(settings):
         scored = setting.group.scored
         for panel, curves in zip(panels, _by_steps_and_seconds(scored), strict=False):
@@ -74,8 +75,8 @@ def _curves_png(section: Section) -> bytes:
                     panel.plot(curves.x, curves.rows[0], color=color(place), ls=":", lw=1)
     label_steps(panels[0], max(last_step(log) for setting in settings for log in setting.group.logs))
     panels[0].set(ylabel="episode return")
-    for panel in panels[1:]:
-        panel.set(xlabel="seconds, after compiling", xlim=(0, None))
+    if timed:
+        panels[1].set(xlabel="seconds, after compiling", xlim=(0, None))
     figure.legend(
         legend.values(), legend, loc="outside lower center", ncols=3, frameon=False, fontsize="small"
     )
@@ -101,9 +102,8 @@ def _finals_png(section: Section) -> bytes:
         panel.plot(setting.iqm, place, "|", color="black", ms=14, mew=2)
     names = [_name(place, setting) for place, setting in enumerate(settings)]
     panel.set_yticks(range(len(settings)), names)
-    panel.set(
-        xlabel="final return: seeds (dots), IQM (line), 95% interval (bar)", ylim=(len(names) - 0.4, -0.6)
-    )
+    panel.set_xlabel("final return: seeds (dots), IQM (line), 95% interval (bar)")
+    panel.set_ylim(len(names) - 0.4, -0.6)
     tallest = max(name.count("\n") for name in names)
     figure.set_figheight(1.3 + len(names) * (0.28 + 0.16 * tallest))
     cut = f", the first {MAX_ROWS} settings" if len(section.settings) > MAX_ROWS else ""
@@ -116,7 +116,7 @@ def _name(place: int, setting: Summary) -> str:
     return plain(textwrap.fill(f"{place + 1}. {label}{part}", 45))
 
 
-def _png(figure: Any, title: str) -> bytes:
+def _png(figure: Figure, title: str) -> bytes:
     figure.suptitle(plain(textwrap.fill(title, 100, max_lines=2)))
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=130)

@@ -3,8 +3,9 @@
 import dataclasses
 import json
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from matinee.aliases import Json
 from matinee.storage.logs import RunLog
 
 T = TypeVar("T")
@@ -68,7 +69,7 @@ def split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(parts.values())
 
 
-def spell(value: Any, digits: int | None = None) -> str:
+def spell(value: object, digits: int | None = None) -> str:
     """A value as it would be typed on the command line."""
     if isinstance(value, float):
         return str(float(f"{value:.{digits}g}") if digits else value).removesuffix(".0")
@@ -88,7 +89,7 @@ def _labelled(logs: Sequence[RunLog]) -> list[tuple[str, list[RunLog]]]:
     labelled = []
     for runs in algorithms:
         settings = split(runs, lambda log: _key(_chosen(log)))
-        differences = _differences(_without_followers([_chosen(setting[0]) for setting in settings]))
+        differences = _differences(_without_derived_sizes([_chosen(setting[0]) for setting in settings]))
         name = runs[0].algorithm.upper() if len(algorithms) > 1 or len(settings) == 1 else ""
         labels = [printable(f"{name} {text}".strip()) for text in differences]
         labelled += list(zip(labels, settings, strict=True))
@@ -101,7 +102,7 @@ def _group(env: str, label: str, logs: Sequence[RunLog]) -> Group:
     return Group(env, label, [copies[0] for copies in seeds], [log for copies in seeds for log in copies[1:]])
 
 
-def _chosen(log: RunLog) -> dict[str, Any]:
+def _chosen(log: RunLog) -> Json:
     """The settings, less those that only say "as usual"."""
     settings = {name: value for name, value in log.settings.items() if value is not None}
     if settings.get("schedule_steps") == settings["steps"]:
@@ -109,18 +110,18 @@ def _chosen(log: RunLog) -> dict[str, Any]:
     return settings
 
 
-def _without_followers(settings: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _without_derived_sizes(settings: list[Json]) -> list[Json]:
     """Leave out the sizes that differ only because others do."""
     rollouts = [each.get("num_envs", 1) * each.get("rollout_steps", 1) for each in settings]
-    followers = set()
+    derived = set()
     if len(set(rollouts)) == 1:
-        followers.add("rollout_steps")
+        derived.add("rollout_steps")
     if [each.get("batch_size") for each in settings] == rollouts:
-        followers.add("batch_size")
-    return [{name: value for name, value in each.items() if name not in followers} for each in settings]
+        derived.add("batch_size")
+    return [{name: value for name, value in each.items() if name not in derived} for each in settings]
 
 
-def _differences(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+def _differences(rows: Sequence[Mapping[str, object]]) -> list[str]:
     """For each row, `name=value` of every field on which the rows disagree."""
     columns = []
     for name in dict.fromkeys(name for row in rows for name in row):
@@ -134,6 +135,6 @@ def _differences(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     return [" ".join(column[index] for column in columns) for index in range(len(rows))]
 
 
-def _key(value: Any) -> str:
+def _key(value: object) -> str:
     """Equal for values that differ only as a run's do from its folder's: in order, or tuples for lists."""
     return json.dumps(value, sort_keys=True, default=repr, skipkeys=True)

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jinja2
 import numpy as np
@@ -42,7 +41,7 @@ def render_page(sections: Sequence[Section], pictures: Sequence[Mapping[str, byt
 
 def _sparklines(section: Section) -> dict[int, str]:
     """The points of each setting's curve, by its place, on one scale that fills a box of 100 × 24."""
-    lines: dict[int, Any] = {}
+    lines: dict[int, np.ndarray] = {}
     for place, setting in enumerate(section.settings):
         if len(setting.finals):
             curves = returns_by_steps(setting.group.scored)

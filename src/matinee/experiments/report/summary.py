@@ -70,6 +70,7 @@ def summarize(groups: Sequence[Group], threshold: float | None) -> Section:
 
 
 def _merit(setting: Summary) -> tuple[float, ...]:
+    """The key that ranks settings. Last come those whose runs all failed, and then those with no score."""
     if not len(setting.finals):
         return -math.inf, 0 if len(setting.scores) else -1
     return iqm(setting.scores), len(setting.finals) / len(setting.scores), setting.iqm

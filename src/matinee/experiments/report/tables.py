@@ -4,7 +4,6 @@ import csv
 import io
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from matplotlib.ticker import EngFormatter
 from rich import box
@@ -12,12 +11,13 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from matinee.aliases import Json
 from matinee.experiments.report.groups import spell
 from matinee.experiments.report.measures import arrival, final_return, last_step, seconds_at, worst_fall
 from matinee.experiments.report.summary import Section, Summary
 from matinee.experiments.report.verdicts import left_out, verdicts
 
-Row = dict[str, Any]
+Row = Json
 
 MISSING = "–"
 MAX_LISTED = 10  # left-out runs in the terminal
@@ -151,17 +151,17 @@ def as_csv(rows: Sequence[Row]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, columns)
     writer.writeheader()
-    writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
+    writer.writerows({name: _escape_formula(value) for name, value in row.items()} for row in rows)
     return text.getvalue()
 
 
-def _inert(value: Any) -> Any:
+def _escape_formula(value: object) -> object:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value
 
 
-def _columns(prefix: str, fields: Mapping[str, Any]) -> Row:
+def _columns(prefix: str, fields: Mapping[str, object]) -> Row:
     return {
         f"{prefix}.{name}": value if isinstance(value, int | float | None) else spell(value)
         for name, value in fields.items()

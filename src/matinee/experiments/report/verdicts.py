@@ -24,7 +24,7 @@ def _answer(section: Section) -> list[str]:
     if len(compared) == 1:
         return [f"Only {compared[0].label} has results, so there is nothing to compare it with."]
     leader, sentences = _names(section, compared[:1]), []
-    beaten, level, unknown = [], [], []
+    beaten, tied, unknown = [], [], []
     for place, other in enumerate(compared[1:], 1):
         result = section.comparisons[0, place]
         if result.better:
@@ -32,16 +32,16 @@ def _answer(section: Section) -> list[str]:
         elif result.differs:
             sentences.append(f"Row {place + 1} beats row 1 by more than chance, though its IQM is lower.")
         elif result.enough_seeds:
-            level.append(other)
+            tied.append(other)
         else:
             unknown.append(other)
     if len(beaten) == len(compared) - 1:
         return [f"The best is {leader}: it beats {_names(section, beaten)} by more than chance."]
     if beaten:
         sentences.append(f"By more than chance, {leader} beats {_names(section, beaten)}.")
-    if level:
+    if tied:
         sentences.append(
-            f"These seeds cannot tell {leader} from {_names(section, level)}. "
+            f"These seeds cannot tell {leader} from {_names(section, tied)}. "
             "They may be equal, or more seeds may part them."
         )
     if unknown:
@@ -53,24 +53,32 @@ def _answer(section: Section) -> list[str]:
 
 
 def _limits(section: Section) -> list[str]:
-    settings = section.settings
-    limits = {
-        "Runs of {} failed. Survivors are not a fair sample, so returns marked * may flatter. "
-        "In comparisons, a failed run ranks below all others.": lambda each: each.group.with_status("failed"),
-        "Runs of {} are unfinished. The rest may not be a fair sample, so returns marked * and their "
-        "comparisons may change.": lambda each: each.group.with_status("unfinished"),
-        "Runs of {} ended without finishing an episode, and have no return. The rest, marked *, "
-        "are not a fair sample.": lambda each: any(map(_has_no_episode, each.group.logs)),
-        "Runs of {} stopped early. Their final return is from just before they stopped, and their curves "
-        "stay level from there.": lambda each: each.group.with_status("stopped"),
-        f"A 95% interval takes {MIN_SEEDS} seeds. There are too few for {{}}, so bands there run from the "
-        "lowest seed to the highest.": lambda each: 0 < len(each.finals) < MIN_SEEDS,
-    }
-    sentences = [
-        sentence.format(_names(section, affected))
-        for sentence, applies in limits.items()
-        if (affected := list(filter(applies, settings)))
-    ]
+    settings, sentences = section.settings, []
+    if failed := [each for each in settings if each.group.with_status("failed")]:
+        sentences.append(
+            f"Runs of {_names(section, failed)} failed. Survivors are not a fair sample, so returns marked * "
+            "may flatter. In comparisons, a failed run ranks below all others."
+        )
+    if unfinished := [each for each in settings if each.group.with_status("unfinished")]:
+        sentences.append(
+            f"Runs of {_names(section, unfinished)} are unfinished. The rest may not be a fair sample, so "
+            "returns marked * and their comparisons may change."
+        )
+    if empty := [each for each in settings if any(map(_has_no_episode, each.group.logs))]:
+        sentences.append(
+            f"Runs of {_names(section, empty)} ended without finishing an episode, and have no return. "
+            "The rest, marked *, are not a fair sample."
+        )
+    if stopped := [each for each in settings if each.group.with_status("stopped")]:
+        sentences.append(
+            f"Runs of {_names(section, stopped)} stopped early. Their final return is from just before they "
+            "stopped, and their curves stay level from there."
+        )
+    if few := [each for each in settings if 0 < len(each.finals) < MIN_SEEDS]:
+        sentences.append(
+            f"A 95% interval takes {MIN_SEEDS} seeds. There are too few for {_names(section, few)}, so bands "
+            "there run from the lowest seed to the highest."
+        )
     if len({setting.group.logs[0].settings["steps"] for setting in settings}) > 1:
         sentences.append("The budgets differ, so final returns come after different numbers of steps.")
     return sentences
@@ -102,13 +110,16 @@ def _reason(log: RunLog) -> str:
 
 def _names(section: Section, settings: Sequence[Summary]) -> str:
     """Settings by name or, if that would be long, by their rows in the table."""
-    if len(named := _and([setting.label for setting in settings])) <= MAX_NAMED:
+    named = _listed([setting.label for setting in settings])
+    if len(named) <= MAX_NAMED:
         return named
     rows = np.array([section.settings.index(setting) + 1 for setting in settings])
     spans = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
     noun = "row" if len(rows) == 1 else "rows"
-    return f"{noun} " + _and([f"{span[0]}–{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans])
+    ranges = [f"{span[0]}–{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
+    return f"{noun} {_listed(ranges)}"
 
 
-def _and(words: Sequence[str]) -> str:
+def _listed(words: Sequence[str]) -> str:
+    """`a`, `a and b`, or `a, b and c`."""
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

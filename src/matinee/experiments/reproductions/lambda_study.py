@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from matinee.config.base import Config
 from matinee.experiments.report.figures import draw_band
@@ -13,10 +12,12 @@ from matinee.experiments.sweep import Study, sweep
 from matinee.storage.plots import label_steps, new_figure
 from matinee.training.run import Run
 
+Grid = Mapping[str, Sequence[object]]
+
 LAMBDAS = {"lam": [0, 0.5, 0.95, 1]}
 
 
-def run_study(config: Config, grid: Mapping[str, Sequence[Any]] | None, seeds: int, verbose: bool) -> Study:
+def run_study(config: Config, grid: Grid | None, seeds: int, verbose: bool) -> Study:
     return sweep(config, "CartPole-v1", grid=grid or LAMBDAS, seeds=seeds, verbose=verbose)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -53,11 +53,9 @@ class Summary:
         return cls(label, run.seed, len(series), solved_at(series), float(smooth[-1]), fall, run.seconds)
 
     def __str__(self) -> str:
-        solved = (
-            f"solved at episode {self.solved_at}"
-            if self.solved_at
-            else f"not solved in {self.episodes} episodes"
-        )
+        solved = f"not solved in {self.episodes} episodes"
+        if self.solved_at:
+            solved = f"solved at episode {self.solved_at}"
         return (
             f"{self.label}, seed {self.seed}: {solved}, final score {self.final_score:.1f}, "
             f"largest fall {self.largest_fall:.1f}, {self.seconds:.0f} s"
@@ -65,7 +63,7 @@ class Summary:
 
 
 def choose(
-    attempts: Sequence[int], algorithms: Sequence[str], episodes: int | None, **attempt_settings: Any
+    attempts: Sequence[int], algorithms: Sequence[str], episodes: int | None, **attempt_settings: object
 ) -> dict[str, Config]:
     """The configs to compare, by label."""
 
@@ -73,12 +71,11 @@ def choose(
         steps = episodes * EPISODE_STEPS * config.rollout_shape[1] if episodes else config.steps
         return config.replace(steps=steps).resolve(None)
 
-    return {
-        f"attempt {number}": lasting(
-            REACHER_ATTEMPTS[number].replace(**attempt_settings), episodes or ATTEMPT_EPISODES
-        )
-        for number in attempts
-    } | {f"{name.upper()} preset": lasting(preset(name, ENV), episodes) for name in algorithms}
+    configs = {}
+    for number in attempts:
+        config = REACHER_ATTEMPTS[number].replace(**attempt_settings)
+        configs[f"attempt {number}"] = lasting(config, episodes or ATTEMPT_EPISODES)
+    return configs | {f"{name.upper()} preset": lasting(preset(name, ENV), episodes) for name in algorithms}
 
 
 def run_study(configs: Mapping[str, Config], seeds: int, verbose: bool) -> dict[str, list[Run]]:
@@ -90,7 +87,8 @@ def run_study(configs: Mapping[str, Config], seeds: int, verbose: bool) -> dict[
 
 def plot(results: Mapping[str, Sequence[Run]], path: Path) -> None:
     """A panel for each config, with every seed's scores and their 100-episode mean."""
-    columns = len(results) if len(results) <= 3 else math.ceil(len(results) / math.ceil(len(results) / 4))
+    rows = math.ceil(len(results) / 4)
+    columns = math.ceil(len(results) / rows)
     figure, panels = new_figure(len(results), width=max(8 / columns, 3.6), columns=columns)
     longest = max(len(scores(runs[0].episodes)) for runs in results.values())
     for panel, (label, runs) in zip(panels, results.items(), strict=True):
@@ -98,15 +96,13 @@ def plot(results: Mapping[str, Sequence[Run]], path: Path) -> None:
             series = scores(run.episodes)
             episodes = np.arange(1, len(series) + 1)
             (each,) = panel.plot(episodes, series, color="C0", lw=0.9, alpha=0.7)
-            (mean,) = panel.plot(
-                episodes[WINDOW - 1 :], trailing_mean(series, WINDOW)[WINDOW - 1 :], "C1", lw=2
-            )
+            smooth = trailing_mean(series, WINDOW)
+            (mean,) = panel.plot(episodes[WINDOW - 1 :], smooth[WINDOW - 1 :], "C1", lw=2)
         goal = panel.axhline(GOAL, color="0.3", ls="--", lw=1)
         solved = [str(solved_at(scores(run.episodes)) or "never") for run in runs]
         listed = ", ".join(solved[:6]) + (", ..." if len(solved) > 6 else "")
         panel.set(xlabel="episode", ylabel="score", xlim=(0, longest), ylim=(0, 41))
-        panel.set_title(
-            f"{label}: solved at {listed}" if {*solved} != {"never"} else f"{label}: not solved", size=10
-        )
+        outcome = "not solved" if set(solved) == {"never"} else f"solved at {listed}"
+        panel.set_title(f"{label}: {outcome}", size=10)
     panels[0].legend([each, mean, goal], ["score", f"mean of {WINDOW}", "goal"], frameon=False)
     figure.savefig(path)

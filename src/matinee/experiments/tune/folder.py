@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from matinee.aliases import Json
 from matinee.config.base import Config
 from matinee.config.settings import settings_of
 from matinee.errors import UsageError
@@ -22,7 +23,7 @@ WINNER = "winner.toml"
 
 
 class TuneFolder:
-    def __init__(self, path: Path, check: SweepFolder, start: Config, request: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, check: SweepFolder, start: Config, request: Mapping[str, object]) -> None:
         """`request` holds all that makes trials comparable. One that differs from the folder's is refused."""
         refuse_occupied(path)
         self.path = path
@@ -43,7 +44,7 @@ class TuneFolder:
                 row["settings"] = {name: known[name].check(name, x) for name, x in row["settings"].items()}
             return [Trial(**row) for row in record["trials"]]
 
-    def _refuse_other(self, stored: Mapping[str, Any]) -> None:
+    def _refuse_other(self, stored: Json) -> None:
         for name in {**self._request, **stored}:
             then, now = stored.get(name), self._request.get(name)
             if then != now:
@@ -66,7 +67,7 @@ class TuneFolder:
         shutil.rmtree(self.running.path, ignore_errors=True)
 
 
-def as_json(value: Any) -> Any:
+def as_json(value: object) -> Any:
     """JSON has no tuples and no infinity. A setting reads None as "no limit" again."""
     if isinstance(value, Mapping):
         return {name: as_json(item) for name, item in value.items()}

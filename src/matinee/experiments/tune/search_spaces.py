@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from matinee.experiments.report.groups import spell
 from matinee.spaces import Spaces
 
 # A tuple is a range, and a list holds choices. Each combination of choices compiles, so there are few.
-USUAL: dict[type[Config], dict[str, tuple[float, float] | list[Any]]] = {
+USUAL: dict[type[Config], dict[str, tuple[float, float] | list[object]]] = {
     Config: {"gamma": (0.9, 0.999), "lr_decay": (0, 1)},
     OnPolicy: {
         "lr": (1e-4, 1e-2),
@@ -85,12 +84,12 @@ class Range:
 class Choice:
     """Listed values, which a sampler sees by their indices."""
 
-    values: tuple[Any, ...]
+    values: tuple[object, ...]
 
-    def position(self, value: Any) -> int | None:
+    def position(self, value: object) -> int | None:
         return self.values.index(value) if value in self.values else None
 
-    def value(self, position: int) -> Any:
+    def value(self, position: int) -> object:
         return self.values[position]
 
     def __str__(self) -> str:
@@ -103,7 +102,7 @@ SearchSpace = dict[str, Range | Choice]
 def search_space(
     start: Config,
     spaces: Spaces,
-    search: Mapping[str, Any] | None = None,
+    search: Mapping[str, object] | None = None,
     only: Sequence[str] | None = None,
     keep: Sequence[str] = (),
 ) -> SearchSpace:
@@ -124,15 +123,12 @@ def search_space(
     chosen = {name: usual[name] for name in usual if name in wanted and name not in kept} | given
     if not chosen:
         raise UsageError("No setting is left to search.")
-    return {
-        name: _dimension(name, setting_named(name, type(start)), values) for name, values in chosen.items()
-    }
+    return {name: _dimension(name, type(start), values) for name, values in chosen.items()}
 
 
-def _usual(start: Config, spaces: Spaces) -> dict[str, Any]:
-    usual = {
-        name: values for kind in USUAL if isinstance(start, kind) for name, values in USUAL[kind].items()
-    }
+def _usual(start: Config, spaces: Spaces) -> dict[str, object]:
+    kinds = [kind for kind in USUAL if isinstance(start, kind)]
+    usual = {name: values for kind in kinds for name, values in USUAL[kind].items()}
     if isinstance(start, A2C):  # with one update a rollout, this sets how many it makes
         steps = start.rollout_shape[0]
         usual["rollout_steps"] = [max(steps // 2, 1), steps, 2 * steps]
@@ -146,7 +142,8 @@ def _usual(start: Config, spaces: Spaces) -> dict[str, Any]:
     }
 
 
-def _dimension(name: str, setting: Setting, given: Any) -> Range | Choice:
+def _dimension(name: str, algorithm: type[Config], given: object) -> Range | Choice:
+    setting = setting_named(name, algorithm)
     if isinstance(given, str):
         is_range = ".." in given
         parsed = [setting.parse(text.strip()) for text in given.split(".." if is_range else ",")]
@@ -161,8 +158,7 @@ def _dimension(name: str, setting: Setting, given: Any) -> Range | Choice:
     if not isinstance(given, tuple):
         return Choice(tuple(dict.fromkeys(values)))
     if len(values) != 2 or None in values or not values[0] < values[1] < np.inf:
-        raise UsageError(
-            f"A range of {name} is a number and a higher one, not {'..'.join(map(spell, values))}."
-        )
+        spelt = "..".join(map(spell, values))
+        raise UsageError(f"A range of {name} is a number and a higher one, not {spelt}.")
     low, high = values
     return Range(low, high, whole=setting.kind is int, horizon=name in HORIZONS and high < 1)

@@ -4,26 +4,27 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
+from matinee.aliases import Json
 from matinee.config.base import Config
 from matinee.errors import import_extra
 from matinee.experiments.tune.search_spaces import Choice, SearchSpace
 from matinee.storage.logs import FINAL_SHARE
 from matinee.training.run import Run
 
-RUNGS = (0.25, 0.5)  # shares of the budget at which a trial may be pruned
+RUNGS = (0.25, 0.5)  # as in successive halving: the shares of the budget at which a trial may be pruned
 RANDOM_TRIALS = 8  # before the sampler trusts its model
-FEWEST_RIVALS = 3  # whose median may prune a trial
+MIN_EARLIER_TRIALS = 3  # whose median may prune a trial
 
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
     number: int  # 0 is the starting config
     seed: int
-    settings: dict[str, Any]  # over the starting config's
+    settings: Json  # over the starting config's
     status: Literal["finished", "pruned", "failed"]
     score: float | None = None  # at the end, if it finished
     rungs: list[float | None] = dataclasses.field(default_factory=list)  # its scores at those it reached
@@ -81,23 +82,23 @@ class Pruner:
     def after(cls, earlier: Sequence[Trial], evaluated: bool) -> Self:
         medians = []
         for rung in range(len(RUNGS)):
-            rivals = [each for trial in earlier for each in trial.rungs[rung : rung + 1] if each is not None]
-            medians.append(float(np.median(rivals)) if len(rivals) >= FEWEST_RIVALS else -math.inf)
+            others = [each for trial in earlier for each in trial.rungs[rung : rung + 1] if each is not None]
+            medians.append(float(np.median(others)) if len(others) >= MIN_EARLIER_TRIALS else -math.inf)
         return cls(tuple(medians), evaluated)
 
     def __call__(self, run: Run) -> bool:
-        return self._judge(run)[1]
+        return self._scores_at_rungs(run)[1]
 
-    def ending(self, result: Run | BaseException) -> dict[str, Any]:
+    def ending(self, result: Run | BaseException) -> Json:
         """The fields of a trial that say how it went. One chunk may carry a pruned run to its end."""
         if isinstance(result, BaseException):
             return {"status": "failed", "failure": str(result)}
-        rungs, pruned = self._judge(result)
+        rungs, pruned = self._scores_at_rungs(result)
         if pruned:
             return {"status": "pruned", "rungs": rungs}
         return {"status": "finished", "rungs": rungs, "score": score(result, self.evaluated)}
 
-    def _judge(self, run: Run) -> tuple[list[float | None], bool]:
+    def _scores_at_rungs(self, run: Run) -> tuple[list[float | None], bool]:
         """The run's scores at the rungs, as far as any that prunes it, and whether one does."""
         scores: list[float | None] = []
         for share, median in zip(RUNGS, self.medians, strict=True):
@@ -110,9 +111,7 @@ class Pruner:
         return scores, False
 
 
-def propose(
-    space: SearchSpace, start: Config, earlier: Sequence[Trial], count: int, seed: int
-) -> list[dict[str, Any]]:
+def propose(space: SearchSpace, start: Config, earlier: Sequence[Trial], count: int, seed: int) -> list[Json]:
     """Settings for the next trials, from Optuna's TPE. The same arguments give the same ones.
 
     Optuna is told the history anew each time, so there is no state of its own to keep.

@@ -101,7 +101,8 @@ class Tuning:
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines += [f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in rows]
-        lines += [f"On {seeds} fresh seed{'s' * (seeds > 1)}:", f"  start   {self.start}"]
+        noun = "seeds" if seeds > 1 else "seed"
+        lines += [f"On {seeds} fresh {noun}:", f"  start   {self.start}"]
         if self.winner.config != self.start.config:
             lines.append(f"  winner  {self.winner}")
         return "\n".join([*lines, self.verdict])

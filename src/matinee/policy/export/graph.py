@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 Shape = Sequence[int]
@@ -17,14 +18,14 @@ class Tensor:
 
     name: str
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: np.dtype[np.generic]
 
 
 # A NumPy array is a constant, and has no batch axis.
 Value = Tensor | np.ndarray
 
 
-def working_type(dtype: Any) -> np.dtype[Any]:
+def working_type(dtype: DTypeLike) -> np.dtype[np.generic]:
     """The type to compute in. Runtimes lack most operators for 8 and 16 bits and for unsigned integers."""
     dtype = np.dtype(dtype)
     if dtype.kind in "iu":
@@ -40,7 +41,7 @@ class Graph:
     def __init__(self) -> None:
         self.proto = onnx.GraphProto(name="policy")
 
-    def input(self, name: str, shape: Shape, dtype: Any) -> Tensor:
+    def input(self, name: str, shape: Shape, dtype: DTypeLike) -> Tensor:
         tensor = Tensor(name, tuple(shape), np.dtype(dtype))
         self.proto.input.append(_declaration(name, tensor))
         return tensor
@@ -50,14 +51,16 @@ class Graph:
         self.proto.node.append(helper.make_node("Identity", [tensor.name], [name]))
         self.proto.output.append(_declaration(name, tensor))
 
-    def node(self, operator: str, inputs: Sequence[Value], shape: Shape, dtype: Any, **fields: Any) -> Tensor:
+    def node(
+        self, operator: str, inputs: Sequence[Value], shape: Shape, dtype: DTypeLike, **fields: Any
+    ) -> Tensor:
         """Apply an operator, whose result has this shape and type."""
         names = [value.name if isinstance(value, Tensor) else self._constant(value) for value in inputs]
         name = f"{operator}_{len(self.proto.node)}"
         self.proto.node.append(helper.make_node(operator, names, [name], name, **fields))
         return Tensor(name, tuple(shape), np.dtype(dtype))
 
-    def elementwise(self, operator: str, *operands: Value, dtype: Any = None) -> Tensor:
+    def elementwise(self, operator: str, *operands: Value, dtype: DTypeLike | None = None) -> Tensor:
         """Apply an operator with NumPy's broadcasting. The result has the type of the last operand."""
         shape = np.broadcast_shapes(*(operand.shape for operand in operands))
         # Broadcasting aligns the last axes, so a tensor of lower rank would misplace its batch axis.
@@ -67,7 +70,7 @@ class Graph:
         ]
         return self.node(operator, aligned, shape, dtype or operands[-1].dtype)
 
-    def cast(self, x: Value, dtype: Any) -> Value:
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
         if not isinstance(x, Tensor):
             return x.astype(dtype)
         to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

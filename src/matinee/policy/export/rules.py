@@ -1,22 +1,23 @@
 """The ONNX operators for each of JAX's primitives.
 
 JAX traced one observation, and the graph takes a batch, so JAX's axis i is axis i + 1 here. A rule gets
-the graph, the equation and the operands, of which one at least is a `Tensor`.
+the graph, the equation (one step of a jaxpr) and the operands, of which one at least is a `Tensor`.
 """
 
 import math
 import string
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import cast
 
 import jax
 import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import JaxprEqn as Equation
+from jax.extend.core import Literal, Var
 
 from matinee.policy.export.graph import Graph, Shape, Tensor, Value, integers, working_type
 
-Equation = Any  # a step of a jaxpr: a primitive, its parameters, and the shapes that go in and out
 Rule = Callable[..., Value | list[Value]]
-AnyRule = TypeVar("AnyRule", bound=Rule)
 RULES: dict[str, Rule] = {}
 
 ELEMENTWISE = {
@@ -47,8 +48,8 @@ class Unsupported(Exception):
     """There is no rule for a primitive, or for this use of it."""
 
 
-def rule(*primitives: str) -> Callable[[AnyRule], AnyRule]:
-    def register(function: AnyRule) -> AnyRule:
+def rule(*primitives: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(primitives, function))
         return function
 
@@ -60,8 +61,13 @@ def _require(condition: object, equation: Equation, otherwise: str) -> None:
         raise Unsupported(f"{equation.primitive.name} {otherwise}")
 
 
-def _result(equation: Equation) -> tuple[Shape, np.dtype[Any]]:
-    result = equation.outvars[0].aval
+def array_type(variable: Var | Literal) -> ShapedArray:
+    """The shape and dtype of a jaxpr's variable."""
+    return cast(ShapedArray, variable.aval)
+
+
+def _result(equation: Equation) -> tuple[Shape, np.dtype[np.generic]]:
+    result = array_type(equation.outvars[0])
     return result.shape, working_type(result.dtype)
 
 
@@ -75,9 +81,8 @@ def _elementwise(graph: Graph, equation: Equation, *operands: Value) -> Value:
     if operands[0].dtype != bool or operator == "Equal":
         return graph.elementwise(operator, *operands, dtype=dtype)
     numbers = [graph.cast(operand, np.float32) for operand in operands]  # ONNX cannot order flags
-    return graph.cast(
-        graph.elementwise(operator, *numbers, dtype=None if operator in ("Max", "Min") else bool), dtype
-    )
+    result = graph.elementwise(operator, *numbers, dtype=None if operator in ("Max", "Min") else bool)
+    return graph.cast(result, dtype)
 
 
 @rule(*LOGICAL)
@@ -122,9 +127,8 @@ def _reduce(graph: Graph, equation: Equation, x: Tensor) -> Value:
     if not axes:  # which to ONNX would mean all of them
         return x
     if x.dtype == bool:
-        reduced = graph.node(
-            operator, [graph.cast(x, np.float32)], _result(equation)[0], np.float32, axes=axes, keepdims=0
-        )
+        numbers, shape = graph.cast(x, np.float32), _result(equation)[0]
+        reduced = graph.node(operator, [numbers], shape, np.float32, axes=axes, keepdims=0)
         return graph.cast(reduced, bool)
     if operator == "ReduceSum":
         return graph.node(operator, [x, integers(axes)], *_result(equation), keepdims=0)
@@ -148,12 +152,15 @@ def _dot(graph: Graph, equation: Equation, left: Value, right: Value) -> Value:
     if isinstance(left, np.ndarray) and ranks == (2, 1) and summed == [(1, 0)]:
         return graph.node("MatMul", [right, left.T], *result)
     letters = iter(string.ascii_lowercase)
-    batch, first, second = next(letters), *([next(letters) for _ in range(rank)] for rank in ranks)
+    batch = next(letters)
+    first, second = ([next(letters) for _ in range(rank)] for rank in ranks)
     for left_axis, right_axis in summed + shared:
         second[right_axis] = first[left_axis]
     kept = [first[axis] for axis, _ in shared] + [x for x in first + second if (x in first) != (x in second)]
-    terms = [batch * isinstance(x, Tensor) + "".join(axes) for x, axes in ((left, first), (right, second))]
-    return graph.node("Einsum", [left, right], *result, equation=f"{','.join(terms)}->{batch}{''.join(kept)}")
+    left_term = "".join([batch, *first] if isinstance(left, Tensor) else first)
+    right_term = "".join([batch, *second] if isinstance(right, Tensor) else second)
+    formula = f"{left_term},{right_term}->{batch}{''.join(kept)}"
+    return graph.node("Einsum", [left, right], *result, equation=formula)
 
 
 @rule("conv_general_dilated")
@@ -161,9 +168,8 @@ def _convolve(graph: Graph, equation: Equation, x: Tensor, kernel: Value) -> Val
     params, (shape, dtype) = equation.params, _result(equation)
     channels_first = all(tuple(axes) == tuple(range(len(shape))) for axes in params["dimension_numbers"])
     plain = set(params["lhs_dilation"]) == {1} and params["batch_group_count"] == 1
-    _require(
-        channels_first and plain and isinstance(kernel, np.ndarray), equation, "other than Equinox's Conv"
-    )
+    is_supported = channels_first and plain and isinstance(kernel, np.ndarray)
+    _require(is_supported, equation, "other than Equinox's Conv")
     convolved = graph.node(
         "Conv",
         [graph.reshape(x, x.shape[1:]), kernel],  # the convolution's own batch axis joins the graph's
@@ -178,7 +184,7 @@ def _convolve(graph: Graph, equation: Equation, x: Tensor, kernel: Value) -> Val
 
 
 @rule("reshape", "squeeze")
-def _reshape(graph: Graph, equation: Equation, x: Tensor) -> Value:
+def _reshape(graph: Graph, equation: Equation, x: Tensor) -> Value | list[Value]:
     if equation.primitive.name == "reshape" and equation.params["dimensions"] is not None:
         return _rearrange(graph, equation, x)
     return graph.reshape(x, _result(equation)[0])
@@ -196,9 +202,8 @@ def _broadcast(graph: Graph, equation: Equation, x: Tensor) -> Value:
 
 @rule("transpose")
 def _transpose(graph: Graph, equation: Equation, x: Tensor) -> Value:
-    return graph.node(
-        "Transpose", [x], *_result(equation), perm=[0, *_shifted(equation.params["permutation"])]
-    )
+    order = [0, *_shifted(equation.params["permutation"])]
+    return graph.node("Transpose", [x], *_result(equation), perm=order)
 
 
 @rule("concatenate")
@@ -230,10 +235,11 @@ def _split(graph: Graph, equation: Equation, x: Tensor) -> list[Value]:
     axis, start, pieces = equation.params["axis"], 0, []
     sizes = equation.params.get("sizes", [1] * len(equation.outvars))
     for size, result in zip(sizes, equation.outvars, strict=True):
-        bounds = [start], [start := start + size], [axis + 1]
+        bounds = [start], [start + size], [axis + 1]
+        start += size
         shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
         piece = graph.node("Slice", [x, *map(integers, bounds)], shape, x.dtype)
-        pieces.append(graph.reshape(piece, result.aval.shape))
+        pieces.append(graph.reshape(piece, array_type(result).shape))
     return pieces
 
 

@@ -1,13 +1,14 @@
 """From a jaxpr, which is JAX's record of the steps that a function took, to the nodes of a graph."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
-from jax.extend.core import Literal
+from jax import Array
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from matinee.policy.export.graph import Graph, Tensor, Value, working_type
-from matinee.policy.export.rules import RULES, Equation, Unsupported
+from matinee.policy.export.rules import RULES, Unsupported, array_type
 
 # These only wrap a function, to compile it or to give it gradients. The value is the parameter that holds it.
 CALLS = {
@@ -18,25 +19,25 @@ CALLS = {
     "jit": "jaxpr",
     "remat2": "jaxpr",
 }
+Operand = Value | Array  # a constant may still be JAX's array
 
 
-def translate(graph: Graph, traced: Any, arguments: Sequence[Any]) -> list[Any]:
+def translate(graph: Graph, traced: Jaxpr | ClosedJaxpr, arguments: Sequence[Operand]) -> list[Operand]:
     """Add a jaxpr's steps to the graph, and return its results. Each is a `Tensor` or a constant."""
-    jaxpr, constants = getattr(traced, "jaxpr", traced), getattr(traced, "consts", ())
+    jaxpr, constants = cast(Jaxpr, getattr(traced, "jaxpr", traced)), getattr(traced, "consts", ())
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
-    def read(variable: Any) -> Any:
-        dtype = variable.aval.dtype
-        return np.asarray(variable.val, dtype) if isinstance(variable, Literal) else known[variable]
+    def read(atom: Var | Literal) -> Operand:
+        return np.asarray(atom.val, array_type(atom).dtype) if isinstance(atom, Literal) else known[atom]
 
     for equation in _needed(jaxpr):
         results = _apply(graph, equation, [read(variable) for variable in equation.invars])
         for variable, result in zip(equation.outvars, results, strict=True):
-            known[variable] = result if variable.aval.size else _empty(variable)
+            known[variable] = result if array_type(variable).size else _empty(variable)
     return [read(variable) for variable in jaxpr.outvars]
 
 
-def _needed(jaxpr: Any) -> list[Equation]:
+def _needed(jaxpr: Jaxpr) -> list[JaxprEqn]:
     """The steps that the results depend on. That leaves out the critic."""
     wanted, needed = set(map(id, jaxpr.outvars)), []
     for equation in reversed(jaxpr.eqns):
@@ -46,9 +47,9 @@ def _needed(jaxpr: Any) -> list[Equation]:
     return needed[::-1]
 
 
-def _apply(graph: Graph, equation: Equation, operands: list[Any]) -> list[Any]:
+def _apply(graph: Graph, equation: JaxprEqn, operands: list[Operand]) -> list[Operand]:
     primitive, name = equation.primitive, equation.primitive.name
-    if not any(variable.aval.size for variable in equation.outvars):
+    if not any(array_type(variable).size for variable in equation.outvars):
         return [_empty(variable) for variable in equation.outvars]
     if name in CALLS:
         return translate(graph, equation.params[CALLS[name]], operands)
@@ -61,10 +62,10 @@ def _apply(graph: Graph, equation: Equation, operands: list[Any]) -> list[Any]:
     return list(results) if primitive.multiple_results else [results]
 
 
-def as_value(x: Any) -> Value:
+def as_value(x: Operand) -> Value:
     return x if isinstance(x, Tensor) else np.asarray(x, working_type(x.dtype))
 
 
-def _empty(variable: Any) -> np.ndarray:
+def _empty(variable: Var) -> np.ndarray:
     """An array with no entries counts as a constant, since a runtime could not find its batch size."""
-    return np.zeros(variable.aval.shape, variable.aval.dtype)
+    return np.zeros(array_type(variable).shape, array_type(variable).dtype)

@@ -17,6 +17,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -46,14 +47,14 @@ _ours: _Connection | None = None
 _connecting = threading.Lock()
 
 
-def connect(address: str | None) -> Any:
+def connect(address: str | None) -> ModuleType:
     """The module `ray`, connected until the program ends.
 
     A Ray that the program has initialised itself is used as it is. Otherwise no address means
     $RAY_ADDRESS, or without that a Ray of this machine alone.
     """
     global _ours
-    ray = import_extra("ray", "ray")
+    ray: ModuleType = import_extra("ray", "ray")
     with _connecting:
         if ray.is_initialized() and not _is_ours(ray):
             _refuse_another(address, ray.get_runtime_context().gcs_address)
@@ -61,7 +62,7 @@ def connect(address: str | None) -> Any:
         address = address or os.environ.get("RAY_ADDRESS") or LOCAL
         if not (_ours and _is_ours(ray) and _ours.address == address):
             if address not in (LOCAL, "auto"):
-                _knock(address)
+                _check_reachable(address)
             disconnect()
             _in_lasting_thread(lambda: _init(ray, address))
             _ours = _Connection(address, session_folder(), ray.get_runtime_context().get_job_id())
@@ -73,7 +74,8 @@ def disconnect() -> None:
     """Undo `connect`. A Ray that it started ends, and leaves no files."""
     global _ours
     if _ours:
-        if _is_ours(ray := import_extra("ray", "ray")):
+        ray = import_extra("ray", "ray")
+        if _is_ours(ray):
             ray.shutdown(wait_for_processes=True)
         if _ours.address == LOCAL:
             shutil.rmtree(_ours.folder, ignore_errors=True)
@@ -82,7 +84,7 @@ def disconnect() -> None:
         _ours = None
 
 
-def _is_ours(ray: Any) -> bool:
+def _is_ours(ray: ModuleType) -> bool:
     if not (_ours and ray.is_initialized()):
         return False
     return (_ours.folder, _ours.job) == (session_folder(), ray.get_runtime_context().get_job_id())
@@ -108,15 +110,14 @@ def confined() -> Iterator[None]:
         os.environ.update(before)
 
 
-def _init(ray: Any, address: str) -> None:
+def _init(ray: ModuleType, address: str) -> None:
     prints = os.environ.get("RAY_LOG_TO_DRIVER") == "1"
-    local = (
-        {"include_dashboard": False, "object_store_memory": OBJECT_STORE_BYTES} if address == LOCAL else {}
-    )
+    local_options = {"include_dashboard": False, "object_store_memory": OBJECT_STORE_BYTES}
+    options = local_options if address == LOCAL else {}
     quiet = mock.patch("ray._private.worker.listen_error_messages")  # which prints on stdout, unasked
     try:
         with confined(), contextlib.nullcontext() if prints else quiet:
-            ray.init(address, log_to_driver=prints, logging_level=logging.ERROR, **local)
+            ray.init(address, log_to_driver=prints, logging_level=logging.ERROR, **options)
     except Exception as error:
         if address == LOCAL:
             raise RunError(f"Could not start Ray. {error}") from error
@@ -152,8 +153,8 @@ def _host_and_port(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _knock(address: str) -> None:
-    """Ray would go on trying for minutes."""
+def _check_reachable(address: str) -> None:
+    """Fail at once if nothing listens there. Ray would go on trying for minutes."""
     try:
         socket.create_connection(_host_and_port(address), ANSWER_SECONDS).close()
     except OSError as error:
@@ -213,13 +214,13 @@ class Board:
     """An actor at which runs leave their progress, and learn whether to stop."""
 
     def __init__(self) -> None:
-        self._news: dict[int, Any] = {}
+        self._news: dict[int, object] = {}
         self._stopping = False
 
-    def post(self, run: int, news: Any) -> bool:
+    def post(self, run: int, news: object) -> bool:
         self._news[run] = news
         return self._stopping
 
-    def take(self, stopping: bool) -> dict[int, Any]:
+    def take(self, stopping: bool) -> dict[int, object]:
         news, self._news, self._stopping = self._news, {}, stopping
         return news

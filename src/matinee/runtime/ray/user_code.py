@@ -12,7 +12,6 @@ import io
 import types
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import cloudpickle
 import gymnasium as gym
@@ -23,7 +22,7 @@ from matinee.envs.identity import is_library
 
 
 class UserCode:
-    def __init__(self, thing: Any) -> None:
+    def __init__(self, thing: object) -> None:
         self.files: dict[Path, bytes] = {}
         self.roots: list[Path] = []  # the folders that they are imported from
         self.named: dict[str, Path] = {}  # by the `file.py` of each `file.py:Name`
@@ -32,12 +31,12 @@ class UserCode:
         self._ids |= gym.registry.keys()
         self._walk(thing)
 
-    def _walk(self, thing: Any) -> None:
+    def _walk(self, thing: object) -> None:
         pickler = cloudpickle.Pickler(io.BytesIO())
         pickler.persistent_id = self._notice  # called with every object on the way
         pickler.dump(thing)
 
-    def _notice(self, thing: Any) -> None:
+    def _notice(self, thing: object) -> None:
         if isinstance(thing, str):
             self._add_name(thing)
         elif isinstance(thing, types.ModuleType):
@@ -49,7 +48,8 @@ class UserCode:
             module = ""
             for step in dis.get_instructions(thing):
                 if step.opname == "IMPORT_NAME":
-                    self._add_module(module := step.argval)
+                    module = step.argval
+                    self._add_module(module)
                 elif step.opname == "IMPORT_FROM":
                     self._add_module(f"{module}.{step.argval}")
 
@@ -84,7 +84,8 @@ class UserCode:
             return
         if spec is None:
             return
-        places = spec.submodule_search_locations or [str(spec.origin)] * spec.has_location
+        own_file = [str(spec.origin)] if spec.has_location else []
+        places = spec.submodule_search_locations or own_file
         for root in (Path(place).absolute().parent for place in places):
             if not is_library(root):
                 if root not in self.roots:

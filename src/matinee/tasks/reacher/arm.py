@@ -5,12 +5,14 @@ parent's x axis and then about its child's z axis.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import Array
 
-from matinee.tasks.reacher.geometry import Frame, Quaternion, Vector
+from matinee.tasks.reacher.geometry import Frame, Quaternion, Scalar, Vector
+
+Orientation = TypeVar("Orientation", Frame, Quaternion)
 
 DT = 0.02
 GRAVITY = Vector(0.0, -9.81, 0.0)
@@ -69,7 +71,7 @@ def at_rest() -> Arm:
     return Arm((Joint.at(jnp.float32(0)),) * 4, Motion(still, still), Motion(still, still))
 
 
-def _turned(root: Any, turns: Sequence[tuple[Array, Array]]) -> tuple[Any, Any]:
+def _turned(root: Orientation, turns: Sequence[tuple[Array, Array]]) -> tuple[Orientation, Orientation]:
     upper = root.turn_about_x(*turns[0]).turn_about_z(*turns[1])
     return upper, upper.turn_about_x(*turns[2]).turn_about_z(*turns[3])
 
@@ -88,21 +90,20 @@ def elbow_and_hand(arm: Arm) -> tuple[Vector, Vector]:
     return elbow, elbow + lower.y * LOWER_LENGTH
 
 
-def _stretch(vector: Vector, axis: Vector, across: float, along: float) -> Vector:
+def _apply_inertia(vector: Vector, axis: Vector, across: float, along: float) -> Vector:
     """Apply an inertia tensor, or its inverse, that is symmetric about `axis`."""
-    stretched: Vector = vector * across + axis * ((along - across) * axis.dot(vector))
-    return stretched
+    return vector * across + axis * ((along - across) * axis.dot(vector))
 
 
 def _move_freely(link: Link, axis: Vector, motion: Motion, torque: Vector) -> Motion:
     """One step as if there were no joints. Unity has no gyroscopic term."""
-    spin = motion.spin + _stretch(torque, axis, DT / link.inertia_across, DT / link.inertia_along)
+    spin = motion.spin + _apply_inertia(torque, axis, DT / link.inertia_across, DT / link.inertia_along)
     spin = spin * (1 - ANGULAR_DRAG * DT)
     spin = spin * (MAX_SPIN / jnp.maximum(jnp.sqrt(spin.dot(spin)), MAX_SPIN))
     return Motion(spin, motion.velocity + GRAVITY * DT)
 
 
-def _solve(matrix: list[list[Any]], right: list[Any]) -> list[Any]:
+def _solve(matrix: list[list[Scalar]], right: list[Scalar]) -> list[Scalar]:
     """Solve a symmetric positive definite system, given by its lower triangle, by elimination."""
     if not matrix:
         return []
@@ -128,12 +129,12 @@ def step(arm: Arm, upper_torque: Vector, lower_torque: Vector) -> Arm:
         lower_velocity = swing * UPPER_LENGTH + lower_spin.cross(lower.y) * LOWER.center_of_mass
         return Motion(upper_spin, swing * UPPER.center_of_mass), Motion(lower_spin, lower_velocity)
 
-    def joint_momenta(upper_motion: Motion, lower_motion: Motion) -> list[Any]:
+    def joint_momenta(upper_motion: Motion, lower_motion: Motion) -> list[Scalar]:
         """SᵀMx: the angular momentum of all that hangs from each joint, about that joint's axis."""
-        about_elbow = _stretch(lower_motion.spin, lower.y, LOWER.inertia_across, LOWER.inertia_along)
+        about_elbow = _apply_inertia(lower_motion.spin, lower.y, LOWER.inertia_across, LOWER.inertia_along)
         about_elbow += lower.y.cross(lower_motion.velocity) * LOWER.center_of_mass
         carried = upper_motion.velocity * UPPER.center_of_mass + lower_motion.velocity * UPPER_LENGTH
-        about_shoulder = _stretch(upper_motion.spin, upper.y, UPPER.inertia_across, UPPER.inertia_along)
+        about_shoulder = _apply_inertia(upper_motion.spin, upper.y, UPPER.inertia_across, UPPER.inertia_along)
         about_shoulder += upper.y.cross(carried) + about_elbow
         return [axis.dot(about_shoulder) for axis in axes[:2]] + [axis.dot(about_elbow) for axis in axes[2:]]
 

@@ -1,7 +1,6 @@
 """What `gymnasium.make` and `gymnasium.make_vec` build for `matinee/Reacher-v0`."""
 
 import functools
-from typing import Any
 
 from matinee.envs.adapters.to_gymnasium import CompiledGymEnv, CompiledVectorEnv
 from matinee.tasks.reacher.arm import DT
@@ -16,7 +15,7 @@ class ReacherEnv(CompiledGymEnv):
 
     metadata = METADATA
 
-    def __init__(self, render_mode: str | None = None, **task: Any) -> None:
+    def __init__(self, render_mode: str | None = None, **task: float) -> None:
         env = Reacher(**task, max_episode_steps=None)
         super().__init__(env, render_mode, functools.partial(paint, env))
 
@@ -27,7 +26,7 @@ class ReacherVectorEnv(CompiledVectorEnv):
         num_envs: int = 1,
         render_mode: str | None = None,
         max_episode_steps: int | None = EPISODE_STEPS,
-        **task: Any,
+        **task: float,
     ) -> None:
         env = Reacher(**task, max_episode_steps=None if max_episode_steps == -1 else max_episode_steps)
         super().__init__(env, num_envs, render_mode, functools.partial(paint, env))
