@@ -1,19 +1,18 @@
 """The brain that Python drives, and its Gymnasium spaces."""
 
 import warnings
-from collections.abc import Sequence
 
 import gymnasium as gym
 import numpy as np
 
 from matinee.aliases import Space
-from matinee.envs.unity.messages import CONTINUOUS, EXTERNAL, Brain
+from matinee.envs.unity.messages import CONTINUOUS, EXTERNAL, Academy, Brain
 from matinee.errors import UsageError
 
 
-def external_brain(in_scene: Sequence[Brain]) -> Brain:
+def external_brain(academy: Academy) -> Brain:
     """The scene's one brain that takes its actions from Python."""
-    brains = [brain for brain in in_scene if brain.type == EXTERNAL]
+    brains = [brain for brain in academy.brains if brain.type == EXTERNAL]
     if len(brains) != 1:
         found = ", ".join(repr(brain.name) for brain in brains) or "none"
         raise UsageError(f"Matinee drives a Unity build with one external brain, but this one has {found}.")

@@ -64,6 +64,7 @@ SCHEMA = {
 }
 
 
+# The classes that protobuf builds have no static types, so these declare the fields that are read most.
 class Brain(Protocol):
     observation_size: int
     stacked_observations: int
@@ -73,6 +74,10 @@ class Brain(Protocol):
     observation_type: int
     name: str
     type: int
+
+
+class Academy(Protocol):
+    brains: Sequence[Brain]
 
 
 class Agent(Protocol):

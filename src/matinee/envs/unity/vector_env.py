@@ -50,7 +50,7 @@ class UnityVectorEnv(GymVectorEnv):
         # Only a running build can say what it holds, and that needs no window.
         self._build = Build(self._program, self._random_seed(), False, self._timeout)
         try:
-            self._brain = brain.external_brain(self._build.academy.brains)
+            self._brain = brain.external_brain(self._build.academy)
             self.parameters: dict[str, float] = dict(sorted(self._build.academy.parameters.values.items()))
             self._set(parameters, "graphics", "realtime", "timeout")
             self.num_envs = len(self._start())

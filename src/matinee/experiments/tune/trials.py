@@ -4,7 +4,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -24,7 +24,7 @@ MIN_EARLIER_TRIALS = 3  # whose median may prune a trial
 class Trial:
     number: int  # 0 is the starting config
     seed: int
-    settings: Json  # over the starting config's
+    settings: dict[str, Any]  # over the starting config's
     status: Literal["finished", "pruned", "failed"]
     score: float | None = None  # at the end, if it finished
     rungs: list[float | None] = dataclasses.field(default_factory=list)  # its scores at those it reached
