@@ -17,6 +17,8 @@ from jax.tree_util import PyTreeDef
 
 Tree = TypeVar("Tree")
 
+LARGEST_JOINED = 2**12  # entries; a larger array costs more to copy than to pass
+
 
 class Place(NamedTuple):
     """Where a leaf lies: in which array, and from which entry on, unless it is the whole of that."""
@@ -24,6 +26,7 @@ class Place(NamedTuple):
     array: int
     start: int | None
     shape: tuple[int, ...]
+    key_kind: str | None  # for a random key, which lies there as its data
 
 
 @jax.tree_util.register_dataclass
@@ -36,12 +39,11 @@ class Packed(Generic[Tree]):
     places: tuple[Place, ...] = dataclasses.field(metadata={"static": True})
 
     def unpack(self) -> Tree:
-        leaves = [
-            self.arrays[array]
-            if start is None
-            else self.arrays[array][start : start + math.prod(shape)].reshape(shape)
-            for array, start, shape in self.places
-        ]
+        leaves = []
+        for array, start, shape, key_kind in self.places:
+            leaf = self.arrays[array]
+            leaf = leaf if start is None else leaf[start : start + math.prod(shape)].reshape(shape)
+            leaves.append(jax.random.wrap_key_data(leaf, impl=key_kind) if key_kind else leaf)
         tree: Tree = self.structure.unflatten(leaves)
         return tree
 
@@ -52,18 +54,20 @@ class Packed(Generic[Tree]):
         return dataclasses.replace(self, arrays=arrays).unpack()  # type: ignore[arg-type]
 
 
-def pack(tree: Tree, largest_joined: int, xp: ModuleType = jnp) -> Packed[Tree]:
+def pack(tree: Tree, largest_joined: int = LARGEST_JOINED, xp: ModuleType = jnp) -> Packed[Tree]:
     """Join the leaves of up to so many entries. `xp` is NumPy to do that outside compiled code."""
     leaves, structure = jax.tree.flatten(tree)
     groups: dict[object, list[Array]] = {}  # by dtype, or for a leaf that stays apart by its number
     places = []
     for number, leaf in enumerate(leaves):
         leaf = leaf if hasattr(leaf, "dtype") else xp.asarray(leaf)
-        is_joined = 0 < leaf.size <= largest_joined and isinstance(leaf.dtype, np.dtype)  # and no random key
+        key_kind = None if isinstance(leaf.dtype, np.dtype) else str(jax.random.key_impl(leaf))
+        leaf = jax.random.key_data(leaf) if key_kind else leaf
+        is_joined = 0 < leaf.size <= largest_joined
         name = leaf.dtype.name if is_joined else number
         group = groups.setdefault(name, [])
         start = sum(earlier.size for earlier in group) if is_joined else None
-        places.append(Place([*groups].index(name), start, leaf.shape))
+        places.append(Place([*groups].index(name), start, leaf.shape, key_kind))
         group.append(xp.ravel(xp.asarray(leaf)) if is_joined else leaf)
     arrays = [xp.concatenate(group) if len(group) > 1 else group[0] for group in groups.values()]
     return Packed(arrays, structure, tuple(places))

@@ -4,7 +4,7 @@ A network chooses an index for each category, and an amount for each entry of a 
 index if there is nothing else, and otherwise a vector: the indices, and then the amounts.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -71,7 +71,7 @@ class Actions(Nest):
             decoded.append(entries.reshape(choice.shape[:-1] + part.shape))
         return tuple(decoded)
 
-    def to_numpy(self, decoded: Parts) -> Parts:
+    def to_numpy(self, decoded: Sequence[ArrayLike]) -> Parts:
         """Copies in the dtypes of the space."""
         return tuple(map(_exact, decoded, self.parts))
 

@@ -1,28 +1,25 @@
 """Pytrees as arrays by name, which is how checkpoints and policy files hold them."""
 
 from collections.abc import MutableMapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from matinee.errors import UsageError
+from matinee.runtime.devices import Device
+from matinee.storage.names import named
 
 Arrays = MutableMapping[str, np.ndarray]
 BLOCK = 4096  # rows
 
 
-def _is_key(leaf: Any) -> bool:
+def _is_key(leaf: jax.Array) -> bool:
     return bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
 
 
-def named(tree: Any) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
-
-
-def to_arrays(tree: Any) -> dict[str, np.ndarray]:
+def to_arrays(tree: PyTree) -> dict[str, np.ndarray]:
     """Views, where the device allows. While one lives, updating its array copies it."""
     return {name: np.asarray(jax.random.key_data(x) if _is_key(x) else x) for name, x in named(tree).items()}
 
@@ -41,7 +38,7 @@ def _misfit(name: str) -> UsageError:
     return UsageError(f"The checkpoint's {name} does not fit this environment and network.")
 
 
-def _padded(name: str, array: np.ndarray | None, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def _padded(name: str, array: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> np.ndarray:
     form = (dtype, len(shape), shape[1:])
     if array is None or (array.dtype, array.ndim, array.shape[1:]) != form or array.shape > shape:
         raise _misfit(name)
@@ -56,7 +53,7 @@ def _padded(name: str, array: np.ndarray | None, shape: tuple[int, ...], dtype: 
     return whole
 
 
-def refilled(tree: Any, saved: Sequence[Arrays], device: Any, stacked: bool = False) -> Any:
+def refilled(tree: PyTree, saved: Sequence[Arrays], device: Device, stacked: bool = False) -> PyTree:
     """A tree like this one, which is used up, from the arrays of one run, or of several if `stacked`.
 
     It goes leaf by leaf, so that a replay buffer is never in memory twice.

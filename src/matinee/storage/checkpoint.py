@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import warnings
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from matinee.aliases import Json
+from matinee.config.base import Config
 from matinee.config.env_record import last_name
 from matinee.config.settings import may_change, settings_of
 from matinee.errors import UsageError
@@ -17,7 +19,6 @@ from matinee.storage.arrays import Arrays, trimmed
 from matinee.storage.description import Description
 from matinee.storage.files import load_tensors, read_header, reading, save_tensors
 from matinee.storage.policy_file import CUSTOM
-from matinee.training.run import Job
 
 GROUPS = ("state", "running", "best")
 
@@ -25,12 +26,12 @@ GROUPS = ("state", "running", "best")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Checkpoint:
     description: Description
-    spaces: Any  # as JSON data
+    spaces: Json
     steps: int
     seconds: float
     reached: float | None  # the `stop_at` that ended the run
     logs: dict[str, dict[str, np.ndarray]]
-    state: Arrays  # the collector's
+    state: Arrays  # the trainer's
     running: Arrays  # the returns and lengths of the episodes under way
     best: Arrays  # the best policy's weights, if there is one
     best_since: int  # the step after which evaluations were made on the present environment
@@ -70,7 +71,7 @@ class Checkpoint:
                 groups[group][rest] = tensor
             description, steps = Description.from_data(data["run"]), int(data["steps"])
             if version == 1:
-                groups["state"].update(migrations.watch_after_1(groups["state"], description.settings, steps))
+                groups["state"] = migrations.state_from_1(groups["state"], description.settings, steps)
             seconds, since = float(data["seconds"]), int(data.get("best_since", 0))
             return cls(
                 description, data["spaces"], steps, seconds, data["reached"], logs, **groups, best_since=since
@@ -112,7 +113,7 @@ class Checkpoint:
             return known == now.env.eval_content if known else was.eval_name == now.env.eval_name
         return then.env.is_the_same(now.env)
 
-    def check_fit(self, job: Job, now: Description, spaces: Any) -> None:
+    def check_fit(self, folder: Path, config: Config, now: Description, spaces: Json) -> None:
         """Refuse to go on as another run. The budget may grow, and floats may change with a warning."""
         then = self.description
         fixed = {
@@ -123,11 +124,11 @@ class Checkpoint:
             "the action space": (self.spaces["action"], spaces["action"]),
             "the observation space": (self.spaces["observation"], spaces["observation"]),
         }
-        changed: dict[str, tuple[Any, Any]] = {}
-        for name in settings_of(type(job.config)):
+        changed: dict[str, tuple[object, object]] = {}
+        for name in settings_of(type(config)):
             pair = then.settings.get(name), now.settings.get(name)
             if pair[0] != pair[1] and name != "steps" and not all(str(x).startswith(CUSTOM) for x in pair):
-                (changed if may_change(type(job.config), name) else fixed)[name] = pair
+                (changed if may_change(type(config), name) else fixed)[name] = pair
         if now.settings.get("schedule_steps") == now.settings["steps"] > then.settings["steps"]:
             changed.pop("schedule_steps", None)  # it only follows the budget
         if not then.env.is_the_same(now.env):
@@ -141,10 +142,10 @@ class Checkpoint:
         for name, (old, new) in fixed.items():
             if old != new:
                 raise UsageError(
-                    f"The run in {job.out} cannot go on: {name} was {old!r:.300}, and is now {new!r:.300}."
+                    f"The run in {folder} cannot go on: {name} was {old!r:.300}, and is now {new!r:.300}."
                 )
-        if job.config.steps < min(self.steps, then.settings["steps"]):
-            raise UsageError(f"steps is the total, and the run in {job.out} has made {self.steps:,} already.")
+        if config.steps < min(self.steps, then.settings["steps"]):
+            raise UsageError(f"steps is the total, and the run in {folder} has made {self.steps:,} already.")
         for name, (old, new) in changed.items():
             warnings.warn(
                 f"{name} was {old} until step {self.steps:,}, and is {new} from there on.", stacklevel=1

@@ -7,7 +7,8 @@ import tomllib
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
+from matinee.aliases import Json
 
 import tomlkit
 
@@ -33,8 +34,8 @@ class Description:
     algorithm: str
     seed: int
     env: EnvRecord  # with only the arguments that TOML can hold
-    settings: dict[str, Any]
-    options: dict[str, Any]
+    settings: Json
+    options: Json
     code: str | None = None  # a hash of any torso and learner of the user's
 
     @classmethod
@@ -46,7 +47,7 @@ class Description:
         settings["network"] = network_name(config.network)
         return cls(config.name, seed, env.stored(), settings, chosen, _own_code(config))
 
-    def data(self) -> dict[str, Any]:
+    def data(self) -> Json:
         return {
             "format_version": FORMAT_VERSION,
             "algorithm": self.algorithm,
@@ -62,7 +63,7 @@ class Description:
         return tomlkit.dumps(self.data())
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> Self:
+    def from_data(cls, data: Json) -> Self:
         record = EnvRecord.from_table(data["env"])
         settings, options = (
             {name: tuple(value) if isinstance(value, list) else value for name, value in data[table].items()}
@@ -91,7 +92,7 @@ class Description:
             return cls.from_data(data)
 
     def config(
-        self, folder: Path, algorithm: Config | type[Config] | None, network: Callable[..., Any] | None
+        self, folder: Path, algorithm: Config | type[Config] | None, network: Callable[..., object] | None
     ) -> Config:
         """The run's config. A class or a torso of the user's must be named again."""
         given = type(algorithm) if isinstance(algorithm, Config) else algorithm
@@ -102,7 +103,7 @@ class Description:
                 f"mt.resume({str(folder)!r}, algorithm=...)"
             )
         settings["network"] = named_network(str(settings.get("network")), network)
-        absent: dict[str, Any] = {
+        absent: Json = {
             name: None for name, setting in settings_of(kind).items() if setting.optional
         }
         return kind(**absent | settings)

@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import filelock
@@ -27,11 +27,9 @@ from matinee.storage.files import (
 )
 from matinee.storage.logs import Outcome, check_episodes
 from matinee.storage.plots import plot_run
-from matinee.storage.policy_file import load_policy, save_policy
+from matinee.storage.policy_file import StoredPolicy, save_policy
 from matinee.storage.tables import TABLES, Columns, as_csv, read_csv
 from matinee.storage.tensorboard import TensorBoard
-from matinee.training.episodes import Episodes
-from matinee.training.run import Job, Run, RunRecord
 
 LOCK = ".lock"
 LOCK_SECONDS = 1  # long enough for the workers of a killed sweep to notice, and let go
@@ -70,67 +68,6 @@ def last_checkpoint(path: Path) -> Checkpoint | None:
     if (path / POLICY).exists() and Outcome.read(path).status in ("finished", "stopped"):
         raise UsageError(f"{path} has a policy but no {CHECKPOINT}, so training cannot go on from it.")
     return None
-
-
-def read_run(job: Job) -> Run | None:
-    """The run that a job's folder holds, if it has nothing left to do, and no file to be made again."""
-    assert job.out is not None
-    try:
-        outcome = Outcome.read(job.out)
-        spent = (
-            outcome.status == "finished"
-            and outcome.steps - job.config.rollout_size < job.config.steps <= outcome.steps
-        )
-        if spent or (outcome.reached is not None and outcome.reached == job.options.stop_at):
-            return _read_files(job, job.out, outcome)
-    except UsageError:  # the checkpoint has all that the damaged file had
-        pass
-    return None
-
-
-def _read_files(job: Job, path: Path, outcome: Outcome) -> Run | None:
-    description = Description.read(path)
-    network = job.config.network if callable(job.config.network) else None
-    tables = {name: read_csv(path / f"{name}.csv", name, has_ended=False) for name in TABLES}
-    check_episodes(path / "episodes.csv", tables["episodes"], outcome)
-    if not tables["metrics"]:
-        return None
-    return Run(
-        job.config,
-        description.env,
-        job.seed,
-        outcome.status,
-        outcome.steps,
-        outcome.seconds,
-        outcome.device,
-        Episodes.of(tables.pop("episodes")),
-        **tables,
-        policy=load_policy(path / POLICY, network),
-        best_policy=load_policy(path / BEST, network) if (path / BEST).exists() else None,
-        out=path,
-        record=RunRecord(description, outcome),
-    )
-
-
-def save_run(run: Run, path: Path) -> Path:
-    """Write a run to a new folder: with a checkpoint, if it is still in memory or in the run's own folder."""
-    refuse_occupied(path, SWEEP, SEARCH)
-    checkpoint = run.record.checkpoint() if run.record.checkpoint else None
-    if not checkpoint and run.out and Checkpoint.steps_in(run.out / CHECKPOINT) == run.steps > 0:
-        checkpoint = Checkpoint.load(run.out / CHECKPOINT)
-    logs = {
-        "episodes": run.episodes.columns,
-        "metrics": run.metrics,
-        "evaluations": run.evaluations,
-        "timing": run.timing,
-    }
-    with locked(path):
-        folder = RunFolder(path, run.record.description, logs)
-        try:
-            folder.save(checkpoint, run, logs)
-        finally:
-            folder.close(run, plots=True)
-    return path
 
 
 class RunFolder:
@@ -199,11 +136,13 @@ class RunFolder:
             with self._optional("tensorboard"):
                 self._board.add(rows)
 
-    def save(self, checkpoint: Checkpoint | None, run: Run, logs: Mapping[str, Columns]) -> None:
+    def save(
+        self, policy: StoredPolicy, best: StoredPolicy | None, checkpoint: Checkpoint | None, steps: int, logs: Mapping[str, Columns]
+    ) -> None:
         """The most valuable file first. The checkpoint is by far the largest, and likeliest to fail."""
-        writers = {POLICY: functools.partial(save_policy, run.policy, steps=run.steps)}
-        if run.best_policy:
-            writers[BEST] = functools.partial(save_policy, run.best_policy)
+        writers = {POLICY: functools.partial(save_policy, policy, steps=steps)}
+        if best:
+            writers[BEST] = functools.partial(save_policy, best)
         if checkpoint:
             writers[CHECKPOINT] = functools.partial(Checkpoint.save, checkpoint)
         failures = {}
@@ -216,16 +155,16 @@ class RunFolder:
         if failures:
             kept = "Any earlier one is whole" if POLICY in failures else f"{POLICY} is saved"
             raise RunError(
-                f"Could not save {' and '.join(failures)} of step {run.steps:,} in {self.path} "
+                f"Could not save {' and '.join(failures)} of step {steps:,} in {self.path} "
                 f"({next(iter(failures.values()))}). {kept}."
             )
 
-    def close(self, run: Run, plots: bool) -> None:
+    def close(self, outcome: Outcome, plot: Callable[[Path], None] | None) -> None:
         with self._optional(OUTCOME):
-            run.record.outcome.write(self.path)
-        if plots and run.steps:
+            outcome.write(self.path)
+        if plot and outcome.steps:
             with self._optional(CURVE):
-                plot_run(run, self.path / CURVE)
+                plot(self.path / CURVE)
 
     def abandon(self) -> None:
         """Free the folder of a run that never took a step, so that it can be tried again."""

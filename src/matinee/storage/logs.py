@@ -6,7 +6,9 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, get_args
+from matinee.aliases import Json
+from numpy.typing import ArrayLike
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
@@ -23,7 +25,7 @@ from matinee.storage.files import (
     write_text,
 )
 from matinee.storage.tables import read_csv
-from matinee.training.episodes import Episodes
+from matinee.storage.episodes import Episodes
 
 FINAL_SHARE = 0.1  # of a run, from which its final return is taken
 
@@ -41,7 +43,7 @@ class Outcome(NamedTuple):
     episodes: int = 0
     reached: float | None = None  # the `stop_at` that ended it
     total_return: float | None = None  # of the episodes, by which an altered log is noticed
-    under_way: Any = ()  # a row for each unfinished episode, with its return and its length so far
+    under_way: ArrayLike = ()  # a row for each unfinished episode, with its return and its length so far
     best_since: int = 0  # the step after which evaluations were made on the present environment
 
     def overdue(self, finished_lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -75,8 +77,8 @@ class Outcome(NamedTuple):
 class RunLog:
     algorithm: str
     env: str
-    env_kwargs: dict[str, Any]
-    settings: dict[str, Any]  # as resolved, without those that are None
+    env_kwargs: Json
+    settings: Json  # as resolved, without those that are None
     seed: int
     status: Status
     failure: str | None

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,12 +11,13 @@ from matinee.ops.extreme_rewards import NO_LIMIT, RewardMonitor
 from matinee.ops.outliers import ObservationMonitor
 from matinee.spaces import Findings, Spaces
 from matinee.storage.arrays import to_arrays
-from matinee.training.scaling import LONGEST_STRETCH, SHORTEST_STRETCH, STRETCHES, Watch
+from matinee.aliases import Json
+from matinee.algorithms.scaling import LONGEST_STRETCH, SHORTEST_STRETCH, STRETCHES, Monitors
 
 Tensors = dict[str, np.ndarray]
 
 
-def settings_from_1(settings: Mapping[str, Any]) -> dict[str, Any]:
+def settings_from_1(settings: Json) -> Json:
     changed = dict(settings)
     if changed.get("layer_norm") and str(changed.get("network")).startswith("custom:"):
         changed["layer_norm"] = False  # it had no effect on a torso of the user's
@@ -26,7 +26,7 @@ def settings_from_1(settings: Mapping[str, Any]) -> dict[str, Any]:
     return changed
 
 
-def spaces_from_1(data: Mapping[str, Any]) -> dict[str, Any]:
+def spaces_from_1(data: Json) -> Json:
     """Nothing was looked at, and an action's bound counted as none if it was round and 1e9 or more."""
     spaces = Spaces.from_data({**data, "findings": vars(Findings())})
     boxes = [part.space for part in spaces.actions.parts if not part.categories]
@@ -64,12 +64,24 @@ def normalizers_from_1(tensors: Mapping[str, np.ndarray], prefix: str) -> Tensor
     return changed
 
 
-def watch_after_1(state: Mapping[str, np.ndarray], settings: Mapping[str, Any], steps: int) -> Tensors:
-    """What a checkpoint lacks: a watch for outliers that has seen nothing, at the start of a stretch."""
+def state_from_1(state: Mapping[str, np.ndarray], settings: Json, steps: int) -> Tensors:
+    changed = {**state, **_new_monitors(state, settings, steps)}
+    if "target_entropy" in settings:  # SAC's temperature was the last of the actor's weights, for Adam too
+        learning = "training.algorithm.learning."
+        changed[learning + "temperature_moments.count"] = state[learning + "actor_moments.count"]
+        for moment in ("mu", "nu"):
+            joined = state[f"{learning}actor_moments.{moment}"]
+            changed[f"{learning}temperature_moments.{moment}"] = joined[-1:]
+            changed[f"{learning}actor_moments.{moment}"] = np.append(joined[:-1], np.float32(0))
+    return changed
+
+
+def _new_monitors(state: Mapping[str, np.ndarray], settings: Json, steps: int) -> Tensors:
+    """Monitors of outliers that have seen nothing, at the start of a stretch."""
     mean = state.get("training.normalizers.observations.moments.mean")
     rollout_size = settings["num_envs"] * settings["rollout_steps"]
     before = min(max(steps // rollout_size, 1), STRETCHES * LONGEST_STRETCH)
-    watch = Watch(
+    monitors = Monitors(
         None if mean is None else ObservationMonitor.empty(len(mean)),
         RewardMonitor.empty() if settings["normalize_rewards"] else None,
         rollout=jnp.int32(0),
@@ -77,4 +89,4 @@ def watch_after_1(state: Mapping[str, np.ndarray], settings: Mapping[str, Any], 
         before=jnp.int32(before),
         period=jnp.float32(0),
     )
-    return to_arrays({"training": {"watch": watch}})
+    return to_arrays({"training": {"watch": monitors}})

@@ -1,24 +1,29 @@
 """Pictures of runs. Matplotlib is slow to import, so it is imported only to draw."""
 
+import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from matinee.runtime import garbage
+from matinee.storage.episodes import Episodes
 from matinee.storage.files import replacing
-from matinee.training.run import Run
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 MAX_DOTS = 3000
 
 
-def new_figure(panels: int = 1, width: float = 6.0, columns: int = 2) -> tuple[Any, list[Any]]:
+def new_figure(panels: int = 1, width: float = 6.0, columns: int = 2) -> tuple["Figure", list["Axes"]]:
     """A grid of panels that belongs to no window, and leaves pyplot's state alone."""
     with garbage.paused():
         from matplotlib.figure import Figure
 
     columns = min(columns, panels)
-    rows = -(-panels // columns)
+    rows = math.ceil(panels / columns)
     figure = Figure(figsize=(width * columns, 1 + 3.2 * rows), dpi=110, layout="constrained")
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(panels)]
     for panel in axes:
@@ -27,7 +32,7 @@ def new_figure(panels: int = 1, width: float = 6.0, columns: int = 2) -> tuple[A
     return figure, axes
 
 
-def label_steps(panel: Any, steps: int) -> None:
+def label_steps(panel: "Axes", steps: int) -> None:
     from matplotlib.ticker import EngFormatter
 
     panel.set(xlabel="steps", xlim=(0, steps))
@@ -47,10 +52,9 @@ def trailing_mean(values: np.ndarray, window: int) -> np.ndarray:
     return np.asarray((sums[ends] - sums[starts]) / (ends - starts))
 
 
-def plot_run(run: Run, path: Path) -> None:
+def plot_run(episodes: Episodes, steps: int, title: str, path: Path) -> None:
     """Each episode's return against steps, with a moving mean."""
     figure, (panel,) = new_figure(width=7)
-    episodes = run.episodes
     if len(episodes):
         window = max(min(20, len(episodes)), len(episodes) // 100)
         shown = np.unique(np.linspace(0, len(episodes) - 1, MAX_DOTS).astype(int))
@@ -60,7 +64,7 @@ def plot_run(run: Run, path: Path) -> None:
         panel.legend(frameon=False, loc="best")
     else:
         panel.text(0.5, 0.5, "No episode finished", ha="center", transform=panel.transAxes)
-    label_steps(panel, run.steps)
-    panel.set(ylabel="return", title=plain(f"{type(run.config).__name__} on {run.env.name}, seed {run.seed}"))
+    label_steps(panel, steps)
+    panel.set(ylabel="return", title=plain(title))
     with replacing(path) as file:
         figure.savefig(file)

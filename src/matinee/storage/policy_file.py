@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
+from jaxtyping import PyTree
 
 import equinox as eqx
 import jax
@@ -16,10 +17,9 @@ from matinee.networks.actor_q import ActorQ
 from matinee.networks.agent import Networks
 from matinee.networks.layers import Architecture, CustomTorso
 from matinee.networks.normalizers import Normalizers
-from matinee.policy.policy import Policy
 from matinee.spaces import Spaces
 from matinee.storage import migrations
-from matinee.storage.arrays import named
+from matinee.storage.names import named
 from matinee.storage.files import load_tensors, read_header, reading, save_tensors
 
 CUSTOM = "custom:"  # and then its name, is what a file calls a torso of the user's
@@ -30,13 +30,19 @@ NETWORKS: dict[str, Callable[..., Networks]] = {
 }
 
 
-def network_name(network: str | Callable[..., Any]) -> str:
+class StoredPolicy(NamedTuple):
+    networks: Networks
+    normalizers: Normalizers
+    masked: bool
+
+
+def network_name(network: str | Callable[..., object]) -> str:
     return (
         network if isinstance(network, str) else CUSTOM + (callable_name(network) or type(network).__name__)
     )
 
 
-def named_network(stored: str, given: Callable[..., Any] | None) -> str | Callable[..., Any]:
+def named_network(stored: str, given: Callable[..., object] | None) -> str | Callable[..., object]:
     if not stored.startswith(CUSTOM):
         return stored
     if given is None:
@@ -44,27 +50,21 @@ def named_network(stored: str, given: Callable[..., Any] | None) -> str | Callab
     return given
 
 
-def policy_tensors(policy: Policy) -> dict[str, np.ndarray]:
-    return _named(policy.weights)
+def weights_by_name(networks: Networks, normalizers: Normalizers) -> dict[str, np.ndarray]:
+    return named({"networks": networks, "normalizers": normalizers})
 
 
-def _named(weights: tuple[Networks, Normalizers]) -> dict[str, np.ndarray]:
-    return named(dict(zip(("networks", "normalizers"), weights, strict=True)))
-
-
-def with_tensors(
-    like: tuple[Networks, Normalizers], tensors: Mapping[str, np.ndarray], masked: bool
-) -> Policy:
-    """A policy with weights of the same shapes. Those of `like` are never read, and may be only shapes."""
-    expected = _named(like)
+def with_tensors(like: tuple[Networks, Normalizers], tensors: Mapping[str, np.ndarray]) -> tuple[Networks, Normalizers]:
+    """Weights of the same shapes. Those of `like` are never read, and may be only shapes."""
+    expected = weights_by_name(*like)
     found, wanted = ({(name, x.shape, x.dtype) for name, x in side.items()} for side in (tensors, expected))
     if found != wanted:
         raise UsageError(f"The policy's weight {min(found ^ wanted)[0]} does not fit its network.")
     networks, normalizers = jax.tree.unflatten(jax.tree.structure(like), map(tensors.get, expected))
-    return Policy(networks, normalizers, masked)
+    return networks, normalizers
 
 
-def own_classes(part: Any) -> list[str]:
+def own_classes(part: object) -> list[str]:
     """The names of the user's classes among some networks, other than in a torso."""
     if isinstance(part, tuple | list):
         return sorted({name for each in part for name in own_classes(each)})
@@ -82,8 +82,8 @@ def policy_steps(path: Path) -> float:
         return 0
 
 
-def save_policy(policy: Policy, path: Path, steps: int | None = None) -> None:
-    networks, normalizers = policy.weights
+def save_policy(policy: StoredPolicy, path: Path, steps: int | None = None) -> None:
+    networks, normalizers, masked = policy
     architecture = dataclasses.replace(
         networks.architecture, network=network_name(networks.architecture.network)
     )
@@ -91,16 +91,16 @@ def save_policy(policy: Policy, path: Path, steps: int | None = None) -> None:
         "architecture": dataclasses.asdict(architecture),
         "own_classes": own_classes(networks),
         "steps": steps,
-        "spaces": policy.spaces.data,
-        "masked": policy.masked,
+        "spaces": normalizers.spaces.data,
+        "masked": masked,
         "normalize_observations": normalizers.observations is not None,
         "normalize_rewards": normalizers.returns is not None,
-        "center_rewards": normalizers.income is not None,
+        "center_rewards": normalizers.reward_offset is not None,
     }
-    save_tensors(path, "policy", description, policy_tensors(policy))
+    save_tensors(path, "policy", description, weights_by_name(networks, normalizers))
 
 
-def load_policy(path: Path, network: Any) -> Policy:
+def load_policy(path: Path, network: PyTree) -> StoredPolicy:
     """`network` is the user's torso, their class of networks, or a pair of the class and the torso."""
     version, description, tensors = load_tensors(path, "policy")
     with reading(path, "policy"):
@@ -108,19 +108,19 @@ def load_policy(path: Path, network: Any) -> Policy:
             description["architecture"] = migrations.settings_from_1(description["architecture"])
             description["spaces"] = migrations.spaces_from_1(description["spaces"])
             tensors = migrations.normalizers_from_1(tensors, "normalizers.")
-        fields = description["architecture"]
+        fields = {name: tuple(x) if isinstance(x, list) else x for name, x in description["architecture"].items()}
         own = description.get("own_classes", [])
         make, network = network if isinstance(network, tuple) else (network, None) if own else (None, network)
         if own and make is None:
             raise NotNamed("class of networks", "network", own[0])
         torso = named_network(fields["network"], network)
-        architecture = Architecture(**fields | {"hidden": tuple(fields["hidden"]), "network": torso})
+        architecture = Architecture(**fields | {"network": torso})
         if not own and architecture.kind not in NETWORKS:
             raise UsageError(
                 f"{path} has networks of the kind {architecture.kind!r}, unknown to this Matinee."
             )
         architecture.check()
-        spaces = Spaces.from_data(description["spaces"], architecture.network)
+        spaces = Spaces.from_data(description["spaces"]).seen_by(architecture.network, architecture.critic_only)
         switches = [
             description[name] for name in ("normalize_observations", "normalize_rewards", "center_rewards")
         ]
@@ -130,7 +130,7 @@ def load_policy(path: Path, network: Any) -> Policy:
                 f"{path} needs networks of your own class {own[0]}, not {type(networks).__name__}."
             )
         normalizers = jax.eval_shape(lambda: Normalizers.empty(spaces, *switches))
-        return with_tensors((networks, normalizers), tensors, bool(description["masked"]))
+        return StoredPolicy(*with_tensors((networks, normalizers), tensors), bool(description["masked"]))
 
 
 def _shapes(make: Callable[..., Networks], spaces: Spaces, architecture: Architecture) -> Networks:

@@ -1,91 +1,127 @@
-"""What the loop needs from any way of collecting."""
+"""Collecting rollouts from Python environments, which the compiled rollout loop calls at each step."""
 
-import abc
+import math
+import threading
+import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
-from matinee.algorithms.learner import Metrics
-from matinee.config.base import Config
-from matinee.policy.policy import Policy
-from matinee.storage.arrays import Arrays
-from matinee.training.plan import Plan
+from matinee.algorithms.learner import Rollout
+from matinee.envs.callback import PythonEnvs, calling
+from matinee.envs.infos import InfoTally
+from matinee.envs.rollout import roll_out
+from matinee.envs.vector import StepLog, VectorEnvironment
+from matinee.errors import Diverged
+from matinee.networks.normalizers import Normalizers
+from matinee.runtime import devices
+from matinee.runtime.devices import Device
+from matinee.runtime.packing import Packed
+from matinee.spaces import Parts
+from matinee.training.job import Job
+from matinee.training.program import KEY_KIND, Program, acting
 
-CHUNK_ROWS = 2**18  # transitions that one chunk's log can hold, unless a single rollout is larger
-CHUNK_ROLLOUTS = 2**11
+TELL_EVERY_SECONDS = 1
 
-Rows = dict[tuple[str, ...], Any]
-
-
-class Trace(NamedTuple):
-    """What happened to one run in K rollouts."""
-
-    reward: np.ndarray  # (K, T, N)
-    done: np.ndarray  # (K, T, N)
-    valid: np.ndarray  # (K, T, N)
-    metrics: dict[str, np.ndarray]  # each (K,)
-    policy: Policy  # afterwards
-    info: np.ndarray | None = None  # a row for each episode that ended, with the values asked for
-    fault: tuple[int, Exception] | None = None  # the first rollout that held a non-finite number, and why
-    episodes: dict[str, np.ndarray] | None = None  # those that ended, if the rollouts are of several actors
+Snapshot = Packed[tuple[PyTree, Normalizers]]  # of an actor, and the normalisers that it reads through
 
 
-def empty_log(entry: Any, rows: int) -> Any:
-    """Room for `rows` pytrees of the shapes in `entry`."""
-    return jax.tree.map(lambda leaf: jnp.zeros((rows, *leaf.shape), leaf.dtype), entry)
+class Collected(NamedTuple):
+    rollout: Rollout
+    infos: list[np.ndarray]  # for each step, a row for each episode that it ended, if `log_info` asks
+    scored: tuple[np.ndarray, np.ndarray]  # what adds to the logged returns, and where their episodes end
 
 
-def write_row(log: Any, row: Array, entry: Any) -> Any:
-    return jax.tree.map(
-        lambda rows, leaf: jax.lax.dynamic_update_index_in_dim(rows, leaf, row, 0), log, entry
+def _collect(
+    program: Program, on_cpu: bool, caller: Array, hyperparameters: Array, snapshot: Snapshot, key_data: Array, obs: Parts, carry: PyTree
+) -> tuple[PyTree, tuple[Array, PyTree]]:
+    """The actor's next carry, and its actions and extras."""
+    learner = program.learner(hyperparameters)
+    (_, carry), (_, chosen, _) = roll_out(
+        acting(learner, *snapshot.unpack()),
+        PythonEnvs(caller, on_cpu, tells_restarts=bool(jax.tree.leaves(carry))),
+        (obs, carry),
+        learner.initial_carry(),
+        (learner.draw_noise(jax.random.wrap_key_data(key_data, impl=KEY_KIND)), None),
+        learner.config.rollout_shape,
     )
+    return carry, chosen
 
 
-def as_row(metrics: Metrics) -> Rows:
-    """One array under all the names, which is cheaper to compile, log and fetch than one for each."""
-    return {tuple(metrics): jnp.stack([*metrics.values()])}
+class Collector:
+    """Plays a job's N environments. It is made from the shapes of a snapshot, and of the actor's carry."""
 
+    def __init__(self, job: Job, envs: VectorEnvironment, snapshot: Snapshot, carry: PyTree, device: Device) -> None:
+        program, spaces = job.program, job.program.spaces
+        self._envs, self._length, self.has_begun = envs, job.config.rollout_shape[0], False
+        self._hyperparameters = devices.put(program.hyperparameters(job.config), device)
+        self._tally = InfoTally(job.options.log_info, envs.size) if job.options.log_info else None
+        # A mask may come at any step, so one is always passed where it could.
+        self._takes_masks = program.algorithm.USES_MASKS and bool(spaces.actions.counts)
+        self.masked = False  # whether one has come
+        self._obs = tuple(rows[0] for rows in self._inputs(envs.new_log(0)))
+        arguments = np.int32(0), self._hyperparameters, snapshot, np.zeros(2, np.uint32), self._obs, carry
+        self._scan = program.compile(_collect, [device.platform == "cpu"], arguments, device)
+        self.shapes = self._rollout(envs.new_log(self._length), *self._scan.shapes[1])  # of each rollout
 
-def by_name(rows: Rows) -> dict[str, np.ndarray]:
-    """The columns of K such rows."""
-    ((names, table),) = rows.items()
-    return dict(zip(names, table.T, strict=True))
+    def _inputs(self, log: StepLog) -> Parts:
+        return (*log.obs, log.mask) if self._takes_masks else log.obs
 
+    def reset(self, seed: np.random.SeedSequence, carry: PyTree) -> None:
+        self._carry, self.has_begun = carry, True
+        obs, mask = self._envs.reset(seed)
+        gives_mask = self._takes_masks and mask is not None
+        self._obs = (*obs, mask) if gives_mask else (*obs, *self._obs[len(obs) :])
+        self.masked |= gives_mask
 
-def progress(config: Config, steps: int | np.ndarray) -> np.ndarray:
-    """How far the schedule has run after `steps` transitions."""
-    return np.asarray(np.minimum(steps / (config.schedule_steps or config.steps), 1), np.float32)
+    def collect(
+        self,
+        snapshot: Snapshot,
+        noise_key: Array | np.ndarray,
+        steps: int,
+        stopping: threading.Event,
+        meanwhile: Callable[[int], None] = lambda steps: None,
+    ) -> Collected:
+        """The rollout that follows the run's first `steps` transitions."""
+        envs, log = self._envs, self._envs.new_log(self._length)
+        inputs, to_numpy = self._inputs(log), envs.spaces.actions.to_numpy
+        for rows, first in zip(inputs, self._obs, strict=True):
+            rows[0] = first
+        replies = [*(rows[1:] for rows in inputs), log.restarted]
+        row, tell_at = 0, time.monotonic() + TELL_EVERY_SECONDS
 
+        def step(sent: Sequence[np.ndarray]) -> list[np.ndarray]:
+            nonlocal row, tell_at
+            if time.monotonic() > tell_at:
+                envs.check(log, row)
+                meanwhile(steps + row * envs.size)
+                tell_at = time.monotonic() + TELL_EVERY_SECONDS
+            if stopping.is_set():  # a slow simulator's rollout may take minutes
+                raise KeyboardInterrupt
+            for part in sent:
+                if part.dtype.kind == "f" and math.isnan(np.vdot(part, part)):
+                    raise Diverged(f"Training diverged: an action is NaN after step {steps:,}.")
+            envs.step_into(to_numpy(sent), log, row)
+            row += 1
+            return [rows[row - 1] for rows in replies]
 
-class Collector(abc.ABC):
-    """Holds the training state of one run, or of several in step, and alternates collecting with learning."""
+        try:
+            self._carry, chosen = calling(step, self._scan, self._hyperparameters, snapshot, noise_key, self._obs, self._carry)
+        finally:
+            envs.check(log, row)  # a bad value comes before whatever it led to
+        self._obs = tuple([rows[-1] for rows in inputs])
+        self.masked |= self._takes_masks and log.has_masks
+        done = log.terminated | log.truncated
+        scored, infos = log.game or (log.reward, done), []
+        if self._tally and log.info is not None:
+            infos = [*map(self._tally.add, log.info, log.valid | done, scored[1])]
+        return Collected(self._rollout(log, *jax.tree.map(np.asarray, chosen)), infos, scored)
 
-    KEEPS_EPISODES = True  # whether its checkpoints hold the environments too
-
-    def __init__(self, plan: Plan, device: Any) -> None:
-        self.config, self.program, self.device = plan.config, plan.program, device
-        self.capacity = min(max(CHUNK_ROWS // self.config.rollout_size, 1), CHUNK_ROLLOUTS)
-        self.halted_by: BaseException | None = None  # what cut the last chunk short, leaving a sound state
-        self.meanwhile: Callable[[int], None] = lambda steps: None  # hears of progress within a slow rollout
-
-    @abc.abstractmethod
-    def advance(self, steps: int, rollouts: int) -> Sequence[Trace]:
-        """Run up to `capacity` rollouts, given that `steps` transitions are already collected.
-
-        Gives a trace for each run, or none if it was halted in the first rollout.
-        """
-
-    @abc.abstractmethod
-    def policies(self) -> Sequence[Policy]: ...
-
-    @abc.abstractmethod
-    def arrays(self) -> Sequence[Arrays]:
-        """Each run's whole state. Drop these before the next `advance`, which reuses their memory."""
-
-    @abc.abstractmethod
-    def restore(self, saved: Sequence[Arrays]) -> None:
-        """Go on from what `arrays` gave."""
+    def _rollout(self, log: StepLog, action: Array, extras: PyTree) -> Rollout:
+        obs = tuple([rows[:-1] for rows in self._inputs(log)])
+        outcomes: list[PyTree] = [log.reward.astype(np.float32), log.terminated, log.truncated, log.next_obs, log.valid]
+        return Rollout(obs, action, extras, *outcomes)

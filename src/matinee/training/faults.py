@@ -8,8 +8,8 @@ from jax import Array
 from matinee.algorithms.learner import Rollout
 from matinee.errors import Diverged, EnvError
 from matinee.spaces import Spaces
-from matinee.storage.arrays import named
-from matinee.training.collector import Trace
+from matinee.storage.policy_file import weights_by_name
+from matinee.training.trainer import Trace
 
 ADVICE = "Try a lower learning rate."
 
@@ -36,7 +36,7 @@ def find(spaces: Spaces, rollout: Rollout) -> Array:
 
 
 def explain(
-    found: np.ndarray, spaces: Spaces, shape: tuple[int, int], steps: int
+    found: np.ndarray, spaces: Spaces, shape: tuple[int, ...], steps: int
 ) -> tuple[int, Exception] | None:
     """The first rollout in which `find` found something, and the error. They follow `steps` transitions."""
     if found[:, 0].max() < 0:
@@ -62,7 +62,7 @@ def check(trace: Trace, steps: np.ndarray) -> None:
     if earliest:
         raise min(earliest, key=lambda fault: fault[0])[1]
     if not np.isfinite(np.concatenate([leaf.ravel() for leaf in trace.policy.leaves])).all():
-        weights = named(dict(zip(("networks", "normalizers"), trace.policy.weights, strict=True)))
+        weights = weights_by_name(*trace.policy.weights)
         raise _diverged(
             next(name for name, leaf in weights.items() if not np.isfinite(leaf).all()), steps[-1]
         )

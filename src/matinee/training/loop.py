@@ -1,88 +1,72 @@
-"""The training loop, in chunks. Where they begin and end never changes the result."""
+"""The training loop. It runs in chunks of rollouts, and logs, evaluates and saves between them."""
 
+import contextlib
+import dataclasses
 import threading
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from matinee.algorithms.learner import LOGGED
-from matinee.config.options import Options
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.source import Source
-from matinee.errors import UsageError
-from matinee.training import faults
-from matinee.training.actors.collector import check_actors
-from matinee.training.collector import Collector, Trace
-from matinee.training.compiled_collector import CompiledCollector
-from matinee.training.episodes import INFO, EpisodeTracker
-from matinee.training.host_collector import HostCollector
-from matinee.training.plan import Plan
-
-CHUNK_SECONDS = 0.2
-CHUNK_SECONDS_PER_RUN = 0.005  # stacked runs each take a little of the host's time after every chunk
-
-
-def check_plan(plan: Plan, source: Source, options: Options, lane: int = 0) -> Any:
-    """Refuse a run that cannot start. Returns its device."""
-    num_envs = plan.config.rollout_shape[1]
-    if options.workers > num_envs:
-        raise UsageError(f"workers is {options.workers}, but num_envs is only {num_envs}. Raise num_envs.")
-    check_actors(plan, source, options)
-    device = plan.device(options.device, isinstance(source.first, CompiledEnv), lane)
-    plan.check_memory(device)
-    return device
+from matinee.errors import Diverged
+from matinee.policy.evaluation import evaluator
+from matinee.runtime.devices import Device
+from matinee.storage.arrays import Arrays
+from matinee.training import resources
+from matinee.training.compiled_trainer import CompiledTrainer
+from matinee.training.job import Job
+from matinee.training.pacing import ChunkSizer, SaveTimer
+from matinee.training.python_trainer import PythonTrainer
+from matinee.training.run import Run
+from matinee.training.session import Session, Watch
+from matinee.training.setup import claimed, settled
+from matinee.training.trainer import Trainer, chunk_capacity
 
 
-def make_collector(
-    plans: Sequence[Plan], seeds: Sequence[int], source: Source, device: Any, stopping: threading.Event
-) -> Collector:
+def train(job: Job, source: Source, watch: Watch, stopping: threading.Event, turn: int = 0) -> Run:
+    """Carry out a job. Whatever ends it early is raised once the run is saved, and carries it."""
+    started, job = time.perf_counter(), settled(job, source)
+    with (
+        claimed(job) as checkpoint,
+        evaluator(source, job.eval_env, job.options, job.config.critic_only) as evaluate,
+        contextlib.closing(make_trainer(job, source, resources.device_for(job, turn), stopping)) as trainer,
+    ):
+        if checkpoint:
+            trainer.restore(checkpoint.state)
+
+        def state() -> Arrays | None:
+            return None if isinstance(trainer.halted_by, Diverged) else trainer.arrays()
+
+        session = Session(job, source, trainer.device, trainer.policy(), evaluate, state, started)
+        session.open(checkpoint, trainer.KEEPS_EPISODES)
+        try:
+            _loop(trainer, session, watch, stopping)
+            result = session.end(trainer.halted_by or KeyboardInterrupt())
+        except BaseException as error:  # the trainer's state may be gone, but not the last chunk's policy
+            session.end(error, state_is_lost=True)
+            raise
+    if isinstance(result, BaseException):
+        raise result
+    return result
+
+
+def _loop(trainer: Trainer, session: Session, watch: Watch, stopping: threading.Event) -> None:
+    job = session.job
+    chunks, saving = ChunkSizer(chunk_capacity(job)), SaveTimer(job.options.checkpoint_every)
+    trainer.meanwhile = lambda steps: watch(job, dataclasses.replace(session.run, steps=steps))
+    while session.goes_on and not trainer.halted_by and not stopping.is_set():
+        saving.save_if_due([session])
+        trace = trainer.advance(session.steps, chunks.start(session))  # which collects and learns
+        chunks.stop()
+        if trace:
+            session.add(trace, watch)
+
+
+def make_trainer(job: Job, source: Source, device: Device, stopping: threading.Event) -> Trainer:
     if isinstance(source.first, CompiledEnv):
-        return CompiledCollector(plans, seeds, source.first, device)
-    (plan,), (seed,) = plans, seeds
-    return HostCollector(
-        plan, seed, source.vector(plan.config.rollout_shape[1]), device, source.log_info, stopping
-    )
+        return CompiledTrainer(job, source.first, device)
+    if job.options.actors:
+        from matinee.training.actors.trainer import ActorTrainer  # only Ray's users pay for importing this
 
-
-class Pacer:
-    """Runs chunks that are long enough to be efficient, and short enough to answer Ctrl-C."""
-
-    def __init__(self, collector: Collector, runs: int) -> None:
-        self._collector = collector
-        self._seconds = max(CHUNK_SECONDS, CHUNK_SECONDS_PER_RUN * (runs - 1))
-        self._rollouts = 1
-
-    def advance(self, steps: int, until: int) -> Sequence[Trace]:
-        """One chunk, which ends with the rollout that reaches `until` if not before."""
-        collector = self._collector
-        rollouts = min(
-            self._rollouts, collector.capacity, -((steps - until) // collector.config.rollout_size)
-        )
-        started = time.perf_counter()
-        traces = collector.advance(steps, rollouts)
-        pace = (time.perf_counter() - started) / rollouts
-        self._rollouts = int(np.clip(self._seconds / pace, 1, 4 * self._rollouts))
-        return traces
-
-
-class Chunk(NamedTuple):
-    steps: int  # so far
-    episodes: dict[str, np.ndarray]  # new in this chunk
-    metrics: dict[str, np.ndarray]  # new in this chunk
-
-
-def digest(trace: Trace, steps: int, tracker: EpisodeTracker, info_names: Sequence[str]) -> Chunk:
-    """The rows that a trace adds to the logs, or an error if it holds a non-finite number."""
-    steps_by_rollout = steps + np.cumsum(np.count_nonzero(trace.valid, axis=(1, 2)))
-    faults.check(trace, steps_by_rollout)
-    rows = (column.reshape(-1, column.shape[-1]) for column in (trace.reward, trace.done, trace.valid))
-    episodes = trace.episodes or tracker.add(steps, *rows)
-    if trace.info is not None:
-        episodes |= {INFO + name: column for name, column in zip(info_names, trace.info.T, strict=True)}
-    metrics = {"step": steps_by_rollout} | trace.metrics
-    kept = metrics.pop(LOGGED, np.ones(len(steps_by_rollout))) > 0
-    return Chunk(
-        int(steps_by_rollout[-1]), episodes, {name: column[kept] for name, column in metrics.items()}
-    )
+        source.close()  # this copy may hold a port or a licence
+        return ActorTrainer(job, device, stopping)
+    return PythonTrainer(job, source.vector(job.config.rollout_shape[1]), device, stopping)

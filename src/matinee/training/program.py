@@ -1,37 +1,46 @@
-"""The part of training that both collectors share: one state, and the update that follows a rollout."""
+"""What every way of training shares: the static program, its state, and the update after a rollout."""
 
 import copy
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
-from matinee.algorithms.learner import Context, Learner, Metrics, Rollout
+from matinee.algorithms import scaling
+from matinee.algorithms.learner import AnyLearner, Context, Rollout
 from matinee.algorithms.registry import learner_type
 from matinee.config.base import Config
 from matinee.config.settings import settings_of
+from matinee.envs.compiled import Static
 from matinee.networks.agent import Networks
 from matinee.networks.normalizers import Normalizers
+from matinee.runtime.compile_cache import Executable, compiled
+from matinee.runtime.devices import Device
 from matinee.runtime.digest import traced_digest
-from matinee.spaces import Spaces
-from matinee.training import scaling
+from matinee.spaces import Parts, Spaces
+from matinee.envs.rollout import Act
+
+Result = TypeVar("Result")
+
+KEY_KIND = "philox4x32"  # which compiles to one kernel for each draw on a CPU, and the default to a loop
 
 
 class TrainingState(NamedTuple):
-    algorithm: Any  # the learner's state
+    algorithm: PyTree  # the learner's state
     normalizers: Normalizers
-    watch: scaling.Watch
+    monitors: scaling.Monitors
     discounted: Array  # each environment's discounted rewards so far, for the reward scale
-    carry: Any  # each environment's memory or noise
+    carry: PyTree  # each environment's memory or noise
     key: Array
 
 
-def _unchecked(config: Config, changes: Mapping[str, Any]) -> Config:
+def _unchecked(config: Config, changes: Mapping[str, object]) -> Config:
     """A copy that may hold what no user may give: tracers, or None for a value that is left out."""
     changed = copy.copy(config)
     vars(changed).update(changes)
@@ -46,39 +55,50 @@ def _float_fields(config: Config) -> list[str]:
 class Program:
     """All that is static about a run. Runs with equal programs share their compiled code."""
 
-    algorithm: type[Learner[Any, Any]]
+    algorithm: type[AnyLearner]
     config: Config  # without its floats
-    traced: tuple[str, ...]
+    traced: tuple[str, ...]  # their names
     spaces: Spaces
-    room: int
+    capacity: int  # of the replay buffer
     code: str = ""  # what a learner of the user's traces to, with any globals that it reads
 
     @classmethod
     def of(cls, config: Config, spaces: Spaces) -> Self:
         traced = tuple(name for name in _float_fields(config) if getattr(config, name) is not None)
         static = _unchecked(config, dict.fromkeys(traced) | {"steps": None, "schedule_steps": None})
-        algorithm, spaces = learner_type(config), spaces.seen_by(config.network)
+        algorithm, spaces = learner_type(config), spaces.seen_by(config.network, config.critic_only)
         if spaces.findings.mask and not algorithm.USES_MASKS:
             spaces = spaces.with_findings(dataclasses.replace(spaces.findings, mask=()))
         program = cls(algorithm, static, traced, spaces, algorithm.room_for(config, spaces))
         if algorithm.__module__.startswith("matinee."):
             return program
         networks = algorithm(config, spaces).make_networks(None)
-        return dataclasses.replace(
-            program,
-            code=traced_digest(functools.partial(_try_out, program), program.numbers(config), networks),
-        )
+        code = traced_digest(functools.partial(_try_out, program), program.hyperparameters(config), networks)
+        return dataclasses.replace(program, code=code)
 
-    def numbers(self, config: Config) -> np.ndarray:
+    def hyperparameters(self, config: Config) -> np.ndarray:
         """A config's floats as one array."""
         return np.array([getattr(config, name) for name in self.traced], np.float32)
 
-    def learner(self, numbers: Array) -> Learner[Any, Any]:
-        config = _unchecked(self.config, dict(zip(self.traced, numbers, strict=True)))
-        return self.algorithm(config, self.spaces, self.room)
+    def learner(self, hyperparameters: Array | np.ndarray) -> AnyLearner:
+        config = _unchecked(self.config, dict(zip(self.traced, hyperparameters, strict=True)))
+        return self.algorithm(config, self.spaces, self.capacity)
+
+    def compile(
+        self,
+        function: Callable[..., Result],
+        static: Sequence[Hashable],
+        arguments: Sequence[PyTree],
+        device: Device,
+        donated: Sequence[int] = (),
+    ) -> Executable[Result]:
+        """`function(self, *static, *arguments)`, as a function of the arguments."""
+        is_users = bool(self.code) or callable(self.config.network) or not type(self.config).__module__.startswith("matinee.")
+        is_users |= any(isinstance(each, Static) and each.is_users for each in static)
+        return compiled(function, (self, *static), arguments, device, donated, is_users)
 
 
-def initial_state(learner: Learner[Any, Any], networks: Networks, key_data: Array) -> TrainingState:
+def initial_state(learner: AnyLearner, networks: Networks, key_data: Array) -> TrainingState:
     config = learner.config
     normalizers = Normalizers.empty(
         learner.spaces, config.normalize_observations, config.normalize_rewards, config.center_rewards
@@ -86,44 +106,54 @@ def initial_state(learner: Learner[Any, Any], networks: Networks, key_data: Arra
     return TrainingState(
         learner.init(networks),
         normalizers,
-        scaling.Watch.empty(normalizers, config),
+        scaling.Monitors.empty(normalizers, config),
         jnp.zeros(config.num_envs, jnp.float32),
         learner.initial_carry(),
-        # Philox compiles to one kernel for each draw on a CPU, where the default compiles to a loop.
-        jax.random.wrap_key_data(key_data, impl="philox4x32"),
+        jax.random.wrap_key_data(key_data, impl=KEY_KIND),
     )
 
 
-def resumed_state(learner: Learner[Any, Any], state: TrainingState, new_episodes: bool) -> TrainingState:
+def resumed_state(learner: AnyLearner, state: TrainingState, new_episodes: bool) -> TrainingState:
     if new_episodes:
         state = state._replace(discounted=jnp.zeros_like(state.discounted), carry=learner.initial_carry())
     return state._replace(algorithm=learner.resumed(state.algorithm, new_episodes))
 
 
+def acting(learner: AnyLearner, actor: PyTree, normalizers: Normalizers) -> Act:
+    """How a learner acts in the rollout loop. It records its action and its extras."""
+
+    def act(obs: Parts, carry: PyTree, noise: PyTree) -> tuple[Parts, PyTree, PyTree]:
+        action, carry, extras = learner.act(actor, carry, normalizers.features(obs), noise)
+        return learner.spaces.actions.decode(action), carry, (action, extras)
+
+    return act
+
+
 def update(
-    learner: Learner[Any, Any], state: TrainingState, rollout: Rollout, key: Array, progress: Array
-) -> tuple[TrainingState, Metrics]:
-    """Learn from a rollout. `progress` runs from 0 to 1 over the schedule.
+    config: Config,
+    learn: Callable[[PyTree, Rollout, Context], tuple[PyTree, Result]],
+    state: TrainingState,
+    rollout: Rollout,
+    key: Array,
+    progress: Array,
+) -> tuple[TrainingState, Result]:
+    """Learn from a rollout, with a learner's `learn`. `progress` runs from 0 to 1 over the schedule.
 
     Learning sees observations exactly as acting did, so their statistics move only afterwards.
     Acting never reads the reward scale, so that moves first, and suits even the first rollout.
     """
-    config = learner.config
-    normalizers, watch, discounted, rescaled = scaling.with_rewards(
-        state.normalizers, state.watch, state.discounted, rollout, config
+    normalizers, monitors, discounted, rescaled = scaling.with_rewards(
+        state.normalizers, state.monitors, state.discounted, rollout, config
     )
     context = Context(normalizers, key, 1 - config.lr_decay * progress, rescaled)
-    algorithm, metrics = learner.learn(state.algorithm, rollout, context)
-    normalizers, watch = scaling.with_observations(normalizers, watch, rollout)
-    metrics = jax.tree.map(lambda number: jnp.asarray(number, jnp.float32), metrics)
-    return TrainingState(
-        algorithm, normalizers, watch.advanced(rollout), discounted, state.carry, state.key
-    ), metrics
+    algorithm, result = learn(state.algorithm, rollout, context)
+    normalizers, monitors = scaling.with_observations(normalizers, monitors, rollout)
+    return TrainingState(algorithm, normalizers, monitors.advanced(rollout), discounted, state.carry, state.key), result
 
 
-def _try_out(program: Program, numbers: Array, networks: Networks) -> Any:
+def _try_out(program: Program, hyperparameters: Array, networks: Networks) -> PyTree:
     """Act and learn once, on blank observations. This is only ever traced."""
-    learner = program.learner(numbers)
+    learner = program.learner(hyperparameters)
     state, shape = initial_state(learner, networks, jnp.zeros(2, jnp.uint32)), learner.config.rollout_shape
     obs = tuple(jnp.zeros(shape + part.shape, part.dtype) for part in program.spaces.observations.parts)
     act = functools.partial(learner.act, learner.actor(state.algorithm), state.carry)
@@ -131,10 +161,5 @@ def _try_out(program: Program, numbers: Array, networks: Networks) -> Any:
         lambda row: act(*row), (state.normalizers.features(obs), learner.draw_noise(state.key))
     )
     flags, rewards = jnp.zeros(shape, bool), jnp.zeros(shape, jnp.float32)
-    return update(
-        learner,
-        state,
-        Rollout(obs, actions, extras, rewards, flags, flags, obs, flags),
-        state.key,
-        numbers[0],
-    )
+    rollout = Rollout(obs, actions, extras, rewards, flags, flags, obs, flags)
+    return update(learner.config, learner.learn, state, rollout, state.key, hyperparameters[0])

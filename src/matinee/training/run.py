@@ -1,25 +1,28 @@
-"""A run: what is asked for, and its result."""
+"""A run's result, and how it is written to a folder and read from one."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
-from matinee.envs.look.copies import Copies
-from matinee.envs.source import Backend, EnvLike
+from matinee.errors import UsageError
+from matinee.policy.loading import load
 from matinee.policy.policy import Policy
+from matinee.storage.checkpoint import Checkpoint
 from matinee.storage.description import Description
-from matinee.storage.files import PathLike, as_path
-from matinee.storage.logs import Outcome, RunLog, Status
-from matinee.training.episodes import Episodes
-
-if TYPE_CHECKING:
-    from matinee.storage.checkpoint import Checkpoint
+from matinee.storage.episodes import Episodes
+from matinee.storage.files import BEST, CHECKPOINT, SEARCH, SWEEP, PathLike, as_path
+from matinee.storage.folder import RunFolder, locked, refuse_occupied
+from matinee.storage.logs import Outcome, RunLog, Status, check_episodes
+from matinee.storage.plots import plot_run
+from matinee.storage.tables import TABLES, Columns, read_csv
 
 RECENT_EPISODES = 20
 
@@ -28,7 +31,7 @@ class RunRecord(NamedTuple):
     description: Description
     outcome: Outcome
     # Gives the whole state, to resume from, if it is still in memory. A sweep keeps none there.
-    checkpoint: "Callable[[], Checkpoint | None] | None" = None
+    checkpoint: Callable[[], Checkpoint | None] | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -69,11 +72,20 @@ class Run:
 
     def save(self, out: PathLike) -> Path:
         """Write the run to a new folder, which `load`, `resume` and `report` take like any other."""
-        from matinee.storage.folder import save_run  # which needs this class
+        path = as_path("out", out).absolute()
+        refuse_occupied(path, SWEEP, SEARCH)
+        checkpoint = self.record.checkpoint() if self.record.checkpoint else None
+        if not checkpoint and self.out and Checkpoint.steps_in(self.out / CHECKPOINT) == self.steps > 0:
+            checkpoint = Checkpoint.load(self.out / CHECKPOINT)
+        with locked(path):
+            folder = RunFolder(path, self.record.description, _tables(self))
+            try:
+                write_run(self, folder, checkpoint)
+            finally:
+                folder.close(self.record.outcome, functools.partial(plot, self))
+        return path
 
-        return save_run(self, as_path("out", out).absolute())
-
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # A copy in another process needs the results, and not this one's training state.
         return vars(self) | {"record": self.record._replace(checkpoint=None)}
 
@@ -92,21 +104,48 @@ class Run:
         )
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Job:
-    """A run to be made, here or in another process."""
+def _tables(run: Run) -> dict[str, Columns]:
+    return {name: run.episodes.columns if name == "episodes" else getattr(run, name) for name in TABLES}
 
-    config: Config  # resolved
-    env: EnvLike
-    env_kwargs: Mapping[str, Any] | None
-    backend: Backend
-    seed: int
-    options: Options
-    out: Path | None
-    resumes: bool = False  # whether `out` may hold this run already, to go on from
-    plots: bool = True  # a sweep leaves that to its report
-    eval_env: EnvLike | None = None
-    callback: Callable[[Run], object] | None = None
-    content: str | None = None  # the environment's, if it is known already
-    copies: Copies | None = None  # the same for whether its copies are independent
-    keeps_state: bool = False  # whether its run holds on to the whole state, so that `save` can write it
+
+def write_run(run: Run, folder: RunFolder, checkpoint: Checkpoint | None) -> None:
+    best = run.best_policy.stored if run.best_policy else None
+    folder.save(run.policy.stored, best, checkpoint, run.steps, _tables(run))
+
+
+def plot(run: Run, file: Path) -> None:
+    plot_run(run.episodes, run.steps, f"{type(run.config).__name__} on {run.env.name}, seed {run.seed}", file)
+
+
+def read_run(path: Path, config: Config, options: Options) -> Run | None:
+    """The run that a folder holds, if it has nothing left to do, and no file to be made again."""
+    with contextlib.suppress(UsageError):  # the checkpoint has all that a damaged file had
+        outcome = Outcome.read(path)
+        spent = outcome.status == "finished" and outcome.steps - config.rollout_size < config.steps <= outcome.steps
+        if spent or (outcome.reached is not None and outcome.reached == options.stop_at):
+            return _read_files(path, config, outcome)
+    return None
+
+
+def _read_files(path: Path, config: Config, outcome: Outcome) -> Run | None:
+    description = Description.read(path)
+    network = config.network if callable(config.network) else None
+    tables = {name: read_csv(path / f"{name}.csv", name, has_ended=False) for name in TABLES}
+    check_episodes(path / "episodes.csv", tables["episodes"], outcome)
+    if not tables["metrics"]:
+        return None
+    return Run(
+        config,
+        description.env,
+        description.seed,
+        outcome.status,
+        outcome.steps,
+        outcome.seconds,
+        outcome.device,
+        Episodes.of(tables.pop("episodes")),
+        **tables,
+        policy=load(path, network=network),
+        best_policy=load(path, best=True, network=network) if (path / BEST).exists() else None,
+        out=path,
+        record=RunRecord(description, outcome),
+    )

@@ -2,28 +2,36 @@
 
 import dataclasses
 import functools
+import json
+import contextlib
 import time
 import warnings
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from matinee.algorithms.learner import LOGGED
 from matinee.envs.source import Source
+from matinee.errors import RunError
 from matinee.policy.policy import Policy
+from matinee.runtime import devices
+from matinee.runtime.devices import Device
 from matinee.storage.arrays import Arrays
 from matinee.storage.checkpoint import Checkpoint
-from matinee.storage.description import Description
+from matinee.storage.episodes import INFO, Episodes
 from matinee.storage.files import BEST, POLICY
 from matinee.storage.folder import RunFolder
 from matinee.storage.logs import Outcome, Status
-from matinee.storage.policy_file import policy_steps, policy_tensors, with_tensors
+from matinee.storage.policy_file import policy_steps, weights_by_name, with_tensors
 from matinee.storage.tables import TABLES, Columns, Table
-from matinee.training.collector import Trace
-from matinee.training.episodes import Episodes, EpisodeTracker
-from matinee.training.loop import digest
-from matinee.training.run import RECENT_EPISODES, Job, Run, RunRecord
+from matinee.training import faults
+from matinee.training.episodes import EpisodeTracker
+from matinee.training.job import Job
+from matinee.training.run import RECENT_EPISODES, Run, RunRecord, plot, write_run
+from matinee.training.trainer import Trace
+
+Watch = Callable[[Job, Run], None]  # sees a run after each chunk
 
 # Steps between looks at the recent returns for `stop_at`, until that is under 1/64 of the run.
 LOOK_EVERY = 1024
@@ -34,29 +42,44 @@ class Session:
         self,
         job: Job,
         source: Source,
-        device: str,
+        device: Device,
         policy: Policy,
-        judge: Callable[[Policy], float],
+        evaluate: Callable[[int, Policy], float],
+        state: Callable[[], Arrays | None],
         started: float,
     ) -> None:
-        self.job, env = job, source.record
-        self._callers_generators = source.callers_generators
-        self.description = Description.of(job.config, env, job.seed, job.options)
+        """`evaluate` takes a seed, and `state` gives the trainer's arrays as they are when it is called."""
+        self.job, self.policy, self.description = job, policy, job.description
         self.status: Status = "unfinished"
         self.failure: BaseException | None = None
-        self.is_sound = True  # False once the collector has gone on into a chunk that was refused
-        self.folder: RunFolder | None = None
         self.steps = 0
-        self._env, self._device, self.policy, self._judge, self._started = env, device, policy, judge, started
+        self._callers_generators, self._device = source.callers_generators, devices.describe(device)
+        self._score, self._started = evaluate, started
+        self._state: Callable[[], Arrays | None] | None = state  # None once it is no longer that of `steps`
+        self._folder: RunFolder | None = None
         self._tables = {name: Table() for name in TABLES}
         self._tracker = EpisodeTracker(job.config.rollout_shape[1])
         self._best: Policy | None = None
         self._best_since = 0
         self._reached: float | None = None
-        self.state: Callable[[], Arrays | None] = lambda: None  # the collector's, while it is at this step
         self._seconds = self._total_return = 0.0
 
-    def restore(self, saved: Checkpoint, keeps_episodes: bool) -> None:
+    def open(self, saved: Checkpoint | None, keeps_episodes: bool) -> None:
+        """Go on from any checkpoint, and take over the run's folder."""
+        if saved:
+            self._restore(saved, keeps_episodes)
+        if path := self.job.out:
+            self._folder = RunFolder(path, self.description, self.logs)
+            if policy_steps(path / POLICY) > self.steps:  # the checkpoint fell behind it
+                self._folder.set_aside(POLICY, self.steps)
+            if not self._best:
+                self._folder.set_aside(BEST, self.steps)
+
+    @property
+    def goes_on(self) -> bool:
+        return self.status == "unfinished" and not self.failure
+
+    def _restore(self, saved: Checkpoint, keeps_episodes: bool) -> None:
         self.steps, self._seconds = saved.steps, saved.seconds
         self._started -= saved.seconds
         for name, columns in saved.logs.items():
@@ -64,7 +87,7 @@ class Session:
         self._total_return = float(self.run.episodes.returns.sum())
         self._best_since = saved.best_since if saved.judged_alike(self.description) else saved.steps
         if saved.best and self._best_since == saved.best_since:
-            self._best = with_tensors(self.policy.weights, saved.best, self.policy.masked)
+            self._best = Policy(*with_tensors(self.policy.weights, saved.best), self.policy.masked)
         if saved.reached is not None and saved.reached == self.job.options.stop_at:
             self.status, self._reached = "stopped", saved.reached
         elif self.steps >= self.job.config.steps:
@@ -85,7 +108,7 @@ class Session:
     def run(self) -> Run:
         """The run so far."""
         job, logs = self.job, self.logs
-        head = job.config, self._env, job.seed, self.status, self.steps, self._seconds, self._device
+        head = job.config, job.record, job.seed, self.status, self.steps, self._seconds, self._device
         episodes = Episodes.of(logs["episodes"])
         return Run(
             *head,
@@ -115,13 +138,6 @@ class Session:
             self._best_since,
         )
 
-    def open_folder(self, path: Path) -> None:
-        self.folder = RunFolder(path, self.description, self.logs)
-        if policy_steps(path / POLICY) > self.steps:  # the checkpoint fell behind it
-            self.folder.set_aside(POLICY, self.steps)
-        if not self._best:
-            self.folder.set_aside(BEST, self.steps)
-
     @property
     def next_pause(self) -> int:
         """The step by which a chunk must end. It depends on steps alone, so that runs can be repeated."""
@@ -131,15 +147,28 @@ class Session:
             every = max(LOOK_EVERY, 2 ** self.steps.bit_length() // 64)
         return (self.steps // every + 1) * every if every else 2**62
 
-    def add(self, trace: Trace) -> None:
-        """Take in a chunk. If it is unsound, this raises and nothing changes."""
+    def add(self, trace: Trace, watch: Watch) -> None:
+        """Take in a chunk. Whatever goes wrong in that becomes the run's failure."""
+        try:
+            self._add(trace)
+            watch(self.job, self.run)
+        except Exception as error:
+            self.failure = error
+            if self.policy is not trace.policy:  # the trainer has gone on into a chunk that was refused
+                self._state = None
+
+    def _add(self, trace: Trace) -> None:
         job, pause = self.job, self.next_pause
-        chunk = digest(trace, self.steps, self._tracker, job.options.log_info)
-        self.steps, self.policy = chunk.steps, trace.policy
+        steps = self.steps + np.cumsum(np.count_nonzero(trace.valid, axis=(1, 2)))  # after each rollout
+        faults.check(trace, steps)
+        episodes, metrics = self._episodes_in(trace), {"step": steps} | trace.metrics
+        kept = metrics.pop(LOGGED, np.ones(len(steps))) > 0
+        self.steps, self.policy = int(steps[-1]), trace.policy
         self._seconds = time.perf_counter() - self._started
         timing = {"step": np.array([self.steps]), "seconds": np.array([round(self._seconds, 4)])}
-        self._total_return += float(chunk.episodes["return"].sum())
-        self._log({"episodes": chunk.episodes, "metrics": chunk.metrics, "timing": timing})
+        self._total_return += float(episodes["return"].sum())
+        metrics = {name: column[kept] for name, column in metrics.items()}
+        self._log({"episodes": episodes, "metrics": metrics, "timing": timing})
         if self.steps >= pause:
             score = self._evaluate() if job.options.eval_every else self._recent_return()
             if job.options.stop_at is not None and score >= job.options.stop_at:
@@ -154,18 +183,25 @@ class Session:
             except BaseException as error:  # even an exit: the chunk is whole, and can be saved
                 self.failure = error
 
+    def _episodes_in(self, trace: Trace) -> dict[str, np.ndarray]:
+        rows = (column.reshape(-1, column.shape[-1]) for column in (trace.reward, trace.done, trace.valid))
+        episodes = trace.episodes or self._tracker.add(self.steps, *rows)
+        if trace.info is None:
+            return episodes
+        return episodes | {INFO + name: x for name, x in zip(self.job.options.log_info, trace.info.T, strict=True)}
+
     def _log(self, rows: dict[str, Columns]) -> None:
         for name, columns in rows.items():
             self._tables[name].append(columns)
-        if self.folder:
-            self.folder.append(rows)
+        if self._folder:
+            self._folder.append(rows)
 
     def _recent_return(self) -> float:
         returns = self._tables["episodes"].columns["return"][-RECENT_EPISODES:]
         return float(returns.mean()) if len(returns) == RECENT_EPISODES else -np.inf
 
     def _evaluate(self) -> float:
-        score = self._judge(self.policy)
+        score = self._score(self.job.seed, self.policy)
         # Among equals the later wins, as it has had longer to settle.
         earlier = self._tables["evaluations"].columns
         if not earlier or score >= earlier["mean"][earlier["step"] > self._best_since].max(initial=-np.inf):
@@ -174,7 +210,7 @@ class Session:
         return score
 
     def _checkpoint_at(self, steps: int) -> Checkpoint | None:
-        state = self.state() if steps == self.steps and self.is_sound else None
+        state = self._state() if self._state and steps == self.steps else None
         if state is None:
             return None
         return Checkpoint(
@@ -186,23 +222,51 @@ class Session:
             self.logs,
             state,
             {"returns": self._tracker.returns, "lengths": self._tracker.lengths},
-            policy_tensors(self._best) if self._best else {},
+            weights_by_name(*self._best.weights) if self._best else {},
             self._best_since,
         )
 
     def save(self) -> None:
-        if self.folder and self.steps:
-            self.folder.save(self._checkpoint_at(self.steps), self.run, self.logs)
+        if self._folder and self.steps:
+            write_run(self.run, self._folder, self._checkpoint_at(self.steps))
 
-    def result(self) -> Run:
-        """The run once it has ended, with no hold on the collector or the environments."""
-        run = self.run
-        is_on_disk = self.folder is not None and self.failure is None
-        checkpoint = self._checkpoint_at(self.steps) if self.job.keeps_state and not is_on_disk else None
+    def end(self, halt: BaseException | None, state_is_lost: bool = False) -> Run | BaseException:
+        """Save the run, and give it or what ended it, which then carries it. `halt` ends it early."""
+        if state_is_lost:
+            self._state = None
+        self.failure = self.failure or (halt if self.status == "unfinished" or state_is_lost else None)
+        try:
+            self.save()
+        except RunError as error:
+            if self.failure:
+                self.failure.add_note(str(error))
+            self.failure = self.failure or error
+        if isinstance(self.failure, Exception):
+            self.status = "failed"
+        job, folder, run = self.job, self._folder, self._result()
+        if folder:
+            folder.close(run.record.outcome, None if job.is_in_a_sweep else functools.partial(plot, run))
+            if not self.steps and not job.resumes:
+                folder.abandon()
+        if not self.failure:
+            return run
+        self.failure.run = run  # type: ignore[attr-defined]
+        if run.steps and not job.is_in_a_sweep and not (folder and (folder.path / POLICY).exists()):
+            self.failure.add_note(
+                f"The run up to step {run.steps:,} is this error's .run, and .run.save(folder) keeps it. "
+                "In a notebook, the error is sys.last_value."
+            )
+        return self.failure
+
+    def _result(self) -> Run:
+        """The run once it has ended, with no hold on the trainer or the environments."""
+        is_on_disk = self._folder is not None and self.failure is None
+        checkpoint = None if self.job.is_in_a_sweep or is_on_disk else self._checkpoint_at(self.steps)
+        run, self._state = self.run, None
         return dataclasses.replace(run, record=run.record._replace(checkpoint=lambda: checkpoint))
 
 
-def _is_true(answer: Any) -> bool:
+def _is_true(answer: object) -> bool:
     """Only a flag counts, and not whatever a callback's last call happened to return."""
-    is_flag = isinstance(answer, bool) or (getattr(answer, "dtype", None) == np.bool and answer.shape == ())
+    is_flag = isinstance(answer, bool) or (getattr(answer, "dtype", None) == np.bool and not np.ndim(answer))  # type: ignore[arg-type]
     return is_flag and bool(answer)

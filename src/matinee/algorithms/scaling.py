@@ -28,7 +28,7 @@ PERIOD_EPISODES, LONGEST_PERIOD = 2, 5000  # for each environment: episodes, or 
 LONGEST_STRETCH = 2**20  # rollouts
 
 
-class Watch(NamedTuple):
+class Monitors(NamedTuple):
     """What the next review will look at. Unlike the normalisers, it is no part of the policy."""
 
     observations: ObservationMonitor | None
@@ -54,7 +54,7 @@ class Watch(NamedTuple):
     def review_is_due(self) -> Array:
         return self.rollout + 1 == self.rollouts
 
-    def advanced(self, rollout: Rollout) -> "Watch":
+    def advanced(self, rollout: Rollout) -> "Monitors":
         steps, num_envs = rollout.done.shape
         passed = jnp.maximum(rollout.done.sum() / (PERIOD_EPISODES * num_envs), steps / LONGEST_PERIOD)
         before = jnp.minimum(self.before + self.rollouts, STRETCHES * LONGEST_STRETCH)
@@ -68,22 +68,22 @@ class Watch(NamedTuple):
 
 
 def with_rewards(
-    normalizers: Normalizers, watch: Watch, discounted: Array, rollout: Rollout, config: Config
-) -> tuple[Normalizers, Watch, Array, Array]:
+    normalizers: Normalizers, monitors: Monitors, discounted: Array, rollout: Rollout, config: Config
+) -> tuple[Normalizers, Monitors, Array, Array]:
     """Also returns each environment's discounted rewards so far, and whether the scale started again."""
-    if watch.rewards is None:
-        return normalizers, watch, discounted, jnp.bool(False)
-    seen = watch.rewards.update(rollout.reward, rollout.terminated, rollout.valid, config.gamma)
+    if monitors.rewards is None:
+        return normalizers, monitors, discounted, jnp.bool(False)
+    seen = monitors.rewards.update(rollout.reward, rollout.terminated, rollout.valid, config.gamma)
 
     def reviewed(seen: RewardMonitor, normalizers: Normalizers) -> tuple[RewardMonitor, Normalizers, Array]:
-        seen, tempering, fell = seen.review(watch.period >= 1)
-        fell |= watch.before == 0  # nothing was tempered before the first review
+        seen, tempering, fell = seen.review(monitors.period >= 1)
+        fell |= monitors.before == 0  # nothing was tempered before the first review
         return seen, dataclasses.replace(normalizers.forgetting_rewards(fell), tempering=tempering), fell
 
     # Only what may change goes through the branch, which copies it.
     of_rewards = dataclasses.replace(normalizers, observations=None, pixels=())
     seen, of_rewards, fell = jax.lax.cond(
-        watch.review_is_due, reviewed, lambda *unchanged: (*unchanged, False), seen, of_rewards
+        monitors.review_is_due, reviewed, lambda *unchanged: (*unchanged, False), seen, of_rewards
     )
     normalizers = dataclasses.replace(
         of_rewards, observations=normalizers.observations, pixels=normalizers.pixels
@@ -93,24 +93,24 @@ def with_rewards(
     normalizers = normalizers.with_reward_offset(rewards, discount, rollout.valid)
     rewards = jnp.where(rollout.valid, normalizers.centered(rewards, discount), 0)
     discounted, returns = discounted_sums(jnp.where(fell, 0, discounted), rewards, rollout.done, config.gamma)
-    return normalizers.with_returns(returns, rollout.valid), watch._replace(rewards=seen), discounted, fell
+    return normalizers.with_returns(returns, rollout.valid), monitors._replace(rewards=seen), discounted, fell
 
 
-def with_observations(normalizers: Normalizers, watch: Watch, rollout: Rollout) -> tuple[Normalizers, Watch]:
-    if watch.observations is None:
-        return normalizers, watch
+def with_observations(normalizers: Normalizers, monitors: Monitors, rollout: Rollout) -> tuple[Normalizers, Monitors]:
+    if monitors.observations is None:
+        return normalizers, monitors
     normalizers, rows = normalizers.with_observations(rollout.obs, rollout.valid), rollout.valid.size
     quantities = normalizers.quantities(rollout.obs)
-    seen = watch.observations.update(
-        quantities.reshape(rows, quantities.shape[-1]), watch.rollout, watch.rollouts
+    seen = monitors.observations.update(
+        quantities.reshape(rows, quantities.shape[-1]), monitors.rollout, monitors.rollouts
     )
     seen, statistics = jax.lax.cond(
-        watch.review_is_due,
+        monitors.review_is_due,
         ObservationMonitor.review,
         lambda seen, statistics, *_: (seen, statistics),
         seen,
         normalizers.observations,
-        jnp.float32(rows) * watch.rollouts,
-        watch.period >= 1,
+        jnp.float32(rows) * monitors.rollouts,
+        monitors.period >= 1,
     )
-    return dataclasses.replace(normalizers, observations=statistics), watch._replace(observations=seen)
+    return dataclasses.replace(normalizers, observations=statistics), monitors._replace(observations=seen)

@@ -1,0 +1,196 @@
+"""Training on Python environments: a loop that alternates a compiled rollout with a compiled update.
+
+An algorithm that learns from replay, in short rollouts, does not wait for its updates. It collects the next
+rollout meanwhile, with the actor from one rollout earlier. That lag is fixed, so the result does not depend
+on timing.
+"""
+
+import abc
+import collections
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+from jax import Array
+from jaxtyping import PyTree
+
+from matinee.algorithms.learner import Rollout
+from matinee.envs.vector import VectorEnvironment
+from matinee.networks.agent import Networks
+from matinee.policy.policy import Policy
+from matinee.runtime import devices
+from matinee.runtime.compile_cache import Executable
+from matinee.runtime.devices import Device
+from matinee.runtime.packing import pack
+from matinee.storage.arrays import Arrays, refilled, to_arrays
+from matinee.training import resources
+from matinee.training.collector import Collected, Collector, Snapshot
+from matinee.training.job import Job
+from matinee.training.program import Program, TrainingState, initial_state, resumed_state, update
+from matinee.training.trainer import MetricsRow, Trace, Trainer, as_row, by_name
+from matinee.training.two_cores import State, TwoCores, lanes_of
+
+SHORT_ROLLOUT = 32  # steps
+
+Beginning = tuple[State, list[Array], PyTree]  # with the first rollouts' noise keys, and the actor's carry
+
+
+def _lags(program: Program) -> bool:
+    return program.algorithm.TOLERATES_LAG and program.config.rollout_shape[0] < SHORT_ROLLOUT
+
+
+def _beginning(program: Program, state: TrainingState) -> Beginning:
+    key, *noise_keys = jax.random.split(state.key, 3 if _lags(program) else 2)
+    return pack(state._replace(key=key)), [*map(jax.random.key_data, noise_keys)], state.carry
+
+
+def start(program: Program, hyperparameters: Array, networks: Networks, key_data: Array) -> Beginning:
+    return _beginning(program, initial_state(program.learner(hyperparameters), networks, key_data))
+
+
+def _resume(program: Program, hyperparameters: Array, state: State) -> Beginning:
+    return _beginning(program, resumed_state(program.learner(hyperparameters), state.unpack(), new_episodes=True))
+
+
+def snapshot(program: Program, hyperparameters: Array, packed: State) -> Snapshot:
+    state = packed.unpack()
+    return pack((program.learner(hyperparameters).actor(state.algorithm), state.normalizers))
+
+
+def _learn(
+    program: Program, in_lanes: bool, hyperparameters: Array, packed: State, rollout: Rollout, progress: Array
+) -> tuple[State, PyTree, Array]:
+    """Also gives the diagnostics, or else the work that is left to the lanes, and a later rollout's noise key."""
+    learner, state = program.learner(hyperparameters), packed.unpack()
+    key, noise_key, learn_key = jax.random.split(state.key, 3)
+    lanes = lanes_of(program, hyperparameters) if in_lanes else None
+    learn = lanes.prepare if lanes else learner.learn
+    state, result = update(learner.config, learn, state._replace(key=key), rollout, learn_key, progress)
+    result = (pack(result), lanes.blocks(result)) if lanes else as_row(result)
+    return pack(state), result, jax.random.key_data(noise_key)
+
+
+class RolloutLearner(Trainer):
+    """The state and its updates. A subclass brings the rollouts."""
+
+    KEEPS_EPISODES = False
+
+    def __init__(self, job: Job, device: Device, stopping: threading.Event) -> None:
+        super().__init__(job, device)
+        self._stopping, self._masked = stopping, False
+        self._hyperparameters = devices.put(job.program.hyperparameters(job.config), device)
+        self._untrained = jax.tree.map(np.asarray, job.untrained())
+        self._start = self._compile(start, *self._untrained)
+        self._snapshot = self._compile(snapshot, self._start.shapes[0])
+        self._in_lanes = device.platform == "cpu" and resources.wants_two_cores(job)
+        self._two_cores: TwoCores | None = None
+        self._background = ThreadPoolExecutor(1, "matinee-learner")
+        self._learn: Executable[tuple[State, PyTree, Array]] | None = None
+        self._unfinished: Callable[[], tuple[State, MetricsRow, Array]] | None = None  # waits for an update
+        self._rows: list[MetricsRow] = []
+
+    @abc.abstractmethod
+    def _collect(self, steps: int) -> Collected:
+        """The rollout to learn from after `steps` transitions."""
+
+    def _compile(self, function: Callable[..., PyTree], *arguments: PyTree, donated: tuple[int, ...] = ()) -> Executable[PyTree]:
+        return self.job.program.compile(function, (), (self._hyperparameters, *arguments), self.device, donated)
+
+    def _compile_learning(self, rollout: Rollout) -> Executable[tuple[State, PyTree, Array]]:
+        program, state = self.job.program, self._start.shapes[0]
+        arguments = self._hyperparameters, state, rollout, self.job.progress(0)
+        self._learn = program.compile(_learn, [self._in_lanes], arguments, self.device, donated=[1])
+        if self._in_lanes:
+            self._two_cores = TwoCores(program, self._hyperparameters, state, self._learn.shapes[1], self.device)
+        return self._learn
+
+    def _begin(self, beginning: Beginning | None = None) -> None:
+        self._state, noise_keys, carry = beginning or self._start(self._hyperparameters, *self._untrained)
+        self._first_carry = jax.tree.map(np.array, carry)
+        first = self._snapshot(self._hyperparameters, self._state)
+        # For the coming rollouts, the newest last.
+        self._snapshots = collections.deque(((first, key) for key in noise_keys), len(noise_keys))
+
+    def advance(self, steps: int, rollouts: int) -> Trace | None:
+        log, self._rows = [], []
+        infos: list[np.ndarray] = []
+        for _ in range(rollouts):
+            try:
+                rollout, new_infos, scored = self._collect(steps)
+            except BaseException as error:  # the rollouts before this one still count
+                self.halted_by = error
+                break
+            self._finish_update()
+            self._start_update(rollout, self.job.progress(steps))
+            steps += int(np.count_nonzero(rollout.valid))
+            infos += new_infos
+            log.append((*scored, rollout.valid))
+        self._finish_update()
+        if not log:
+            return None
+        reward, done, valid = map(np.stack, zip(*log, strict=True))
+        info = np.concatenate(infos)[: np.count_nonzero(done)] if infos else None
+        return Trace(reward, done, valid, by_name(self._rows), self.policy(), info)
+
+    def _start_update(self, rollout: Rollout, progress: np.ndarray) -> None:
+        learn = self._learn or self._compile_learning(rollout)
+        arguments = self._hyperparameters, self._state, rollout, progress
+        if two_cores := self._two_cores:
+            state, prepared, noise_key = learn(*arguments)
+            two_cores.start(state, prepared)
+            self._unfinished = lambda: (*two_cores.finish(), noise_key)
+        else:
+            self._unfinished = self._background.submit(learn, *arguments).result
+        if not _lags(self.job.program):
+            self._finish_update()
+
+    def _finish_update(self) -> None:
+        if self._unfinished:
+            (self._state, metrics, noise_key), self._unfinished = self._unfinished(), None
+            self._snapshots.append((self._snapshot(self._hyperparameters, self._state), noise_key))
+            self._rows.append(metrics)
+
+    def policy(self) -> Policy:
+        state = self._state.unpack_on_host()
+        return Policy(state.algorithm.networks, state.normalizers, self._masked)
+
+    def _whole(self) -> dict[str, PyTree]:
+        return {"training": self._state.unpack_on_host(), "masked": np.bool(self._masked)}
+
+    def arrays(self) -> Arrays:
+        return to_arrays(self._whole())
+
+    def restore(self, saved: Arrays) -> None:
+        whole = refilled(self._whole(), [saved], self.device)
+        self._masked, state = bool(np.asarray(whole["masked"])), pack(whole["training"], xp=np)
+        self._begin(self._compile(_resume, state, donated=(1,))(self._hyperparameters, state))
+
+    def close(self) -> None:
+        self._background.shutdown(wait=False)
+        if self._two_cores:
+            self._two_cores.close()
+
+
+class PythonTrainer(RolloutLearner):
+    """Steps the environments itself."""
+
+    def __init__(self, job: Job, envs: VectorEnvironment, device: Device, stopping: threading.Event) -> None:
+        super().__init__(job, device, stopping)
+        on_gpu = device.platform != "cpu" and resources.work(job, envs.size) >= resources.WORTH_A_GPU
+        self._acting_device = device if on_gpu else devices.cpu()
+        self._collector = Collector(job, envs, self._snapshot.shapes, self._start.shapes[2], self._acting_device)
+        self._compile_learning(self._collector.shapes)
+        self._begin()
+
+    def _collect(self, steps: int) -> Collected:
+        if not self._collector.has_begun:  # a resumed run must not replay its first episodes
+            seed = np.random.SeedSequence(self.job.seed, spawn_key=(2, steps) if steps else (2,))
+            self._collector.reset(seed, self._first_carry)
+        weights = self._snapshots.popleft()
+        if self._acting_device is not self.device:
+            weights = jax.tree.map(np.asarray, weights)
+        collected = self._collector.collect(*weights, steps, self._stopping, self.meanwhile)
+        self._masked |= self._collector.masked
+        return collected
