@@ -1,10 +1,10 @@
-"""`train`, `resume` and `load`."""
+"""`train` and `resume`. Each describes its run as a `Job`, and hands that to `training/loop.py`."""
 
 import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from matinee.config.base import Config
 from matinee.config.catalog import ALGORITHMS, config_type
@@ -19,12 +19,14 @@ from matinee.runtime.signals import deferred_interrupts
 from matinee.storage.checkpoint import Checkpoint
 from matinee.storage.description import Description
 from matinee.storage.files import CHECKPOINT, SEARCH, SWEEP, PathLike, as_path
-from matinee.storage.folder import read_run, refuse_occupied
+from matinee.storage.folder import refuse_occupied
 from matinee.storage.logs import Outcome
-from matinee.training.driver import check_job, execute, open_job
+from matinee.training import loop
 from matinee.training.introduction import introduction
+from matinee.training.job import Job
 from matinee.training.progress import progress, say
-from matinee.training.run import Job, Run
+from matinee.training.run import Run, read_run
+from matinee.training.setup import check_job, keep_findings
 
 Callback = Callable[[Run], object]
 
@@ -68,11 +70,10 @@ def train(
         refuse_occupied(folder, SWEEP, SEARCH)
     with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info, (seed,)) as source:
         config = configure(algorithm, env, source, steps)
-        job = Job(
-            config, env, env_kwargs, backend, seed, chosen, folder, eval_env=eval_env, callback=callback
-        )
+        job = Job.of(config, env, source, chosen)
+        job = dataclasses.replace(job, seed=seed, out=folder, eval_env=eval_env, callback=callback)
         if verbose:
-            check_job(job, source)
+            check_job(job)
             settings = origin_of_settings(algorithm, env, source)
             say("\n".join(introduction(config, settings, source)))
         return _carry_out(job, source, verbose)
@@ -117,16 +118,18 @@ def resume(
     )
     if stored.env.eval_name and eval_env is None and chosen.eval_every:
         raise UsageError(f"This run is evaluated in {stored.env.eval_name}. Name it again with eval_env=.")
-    backend: Any = stored.env.backend
-    job = Job(
-        config, pinned(env), env_kwargs, backend, stored.seed, chosen, folder, True, True, eval_env, callback
-    )
-    if done := read_run(job):
+    if done := read_run(folder, config, chosen):
         if config != stored.config(folder, algorithm, network).replace(steps=config.steps):
             raise UsageError(f"The run in {folder} has ended, so new settings need more steps too.")
         return done
-    with open_job(job) as source:
-        return _carry_out(dataclasses.replace(job, config=config.resolve(source.own_count)), source, verbose)
+    env, backend, seed = pinned(env), cast(Backend, stored.env.backend), stored.seed
+    with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info, (seed,)) as source:
+        keep_findings(source, folder)
+        job = Job.of(config.resolve(source.own_count), env, source, chosen)
+        job = dataclasses.replace(
+            job, seed=seed, out=folder, resumes=True, eval_env=eval_env, callback=callback
+        )
+        return _carry_out(job, source, verbose)
 
 
 def _given_in(algorithm: object, stored: Config) -> dict[str, Any]:
@@ -212,11 +215,10 @@ def origin_of_settings(algorithm: str | Config | Preset, env: EnvLike, source: S
 
 
 def _carry_out(job: Job, source: Source, verbose: bool) -> Run:
-    if job.callback is not None and not callable(job.callback):
-        raise UsageError(f"callback must be a function of the run so far, not {job.callback!r}.")
-    job = dataclasses.replace(job, keeps_state=True)
     with deferred_interrupts() as stopping, progress([job], verbose) as display:
-        run = execute(job, source, display.watch, stopping)
+        run = loop.train(job, source, display.watch, stopping)
+        if isinstance(run, BaseException):
+            raise run
         if stopping.is_set():  # during the last chunk
             interrupt = KeyboardInterrupt()
             interrupt.run = run  # type: ignore[attr-defined]

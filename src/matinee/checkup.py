@@ -21,7 +21,7 @@ from matinee.errors import EnvError, UsageError
 from matinee.policy.evaluation import MAX_STEPS
 from matinee.spaces import Parts, Spaces
 from matinee.training.introduction import introduction
-from matinee.training.plan import Plan
+from matinee.training.program import Program
 
 EPISODES, LEAST_STEPS = 20, 2000  # random play lasts for both of these
 SECONDS = 10  # or else this long
@@ -93,7 +93,9 @@ def check(
 
 def _fits(name: str, source: Source) -> bool:
     try:
-        Plan.of(ALGORITHMS[name]().resolve(None), source.spaces)
+        config = ALGORITHMS[name]().resolve(None)
+        program = Program.of(config, source.spaces)
+        program.algorithm(config, program.spaces).make_networks(None)
     except UsageError:
         return False
     return True

@@ -10,18 +10,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from matinee.algorithms.ddpg import DeterministicLearner
-from matinee.algorithms.learner import Rollout
-from matinee.algorithms.off_policy_state import OffPolicyState, Updates
+from matinee.algorithms.learner import Context, Rollout
+from matinee.algorithms.off_policy import Minibatch, every
+from matinee.algorithms.off_policy_state import Learning, OffPolicyState, Updates
 from matinee.algorithms.value_range import ReturnsSeen
-from matinee.algorithms.learner import Context, Metrics
-from matinee.algorithms.off_policy import Minibatch, OffPolicyLearner, every
-from matinee.algorithms.off_policy_state import Learning
-from matinee.networks.inputs import Features
-from matinee.replay.buffer import Replay
 from matinee.config.off_policy import D4PG
 from matinee.networks.actor_q import ActorQ
 from matinee.networks.layers import Rng
 from matinee.ops.projection import categorical_target, cross_entropy
+from matinee.replay.buffer import Replay
 
 
 class D4PGLearner(DeterministicLearner[D4PG], config=D4PG):
@@ -38,7 +35,9 @@ class D4PGLearner(DeterministicLearner[D4PG], config=D4PG):
         learning, batch = self.critic_step(self.critic_loss, learning, batch, context)
 
         def actor_and_targets(learning: Learning) -> Learning:
-            learning = self.actor_step(self.actor_loss, learning, batch, context)  # θ climbs E[Z_w(s, π_θ(s))]
+            learning = self.actor_step(
+                self.actor_loss, learning, batch, context
+            )  # θ climbs E[Z_w(s, π_θ(s))]
             return learning.average_targets(config.tau)  # where the paper copies them now and then
 
         return every(config.actor_delay, actor_and_targets, learning)  # the paper's delay is 1
@@ -58,11 +57,17 @@ class D4PGLearner(DeterministicLearner[D4PG], config=D4PG):
     def init(self, networks: ActorQ) -> OffPolicyState:
         return super().init(networks)._replace(returns_seen=ReturnsSeen.empty(self.config.rollout_shape[1]))
 
-    def prepare(self, state: OffPolicyState, rollout: Rollout, context: Context) -> tuple[OffPolicyState, Updates]:
+    def prepare(
+        self, state: OffPolicyState, rollout: Rollout, context: Context
+    ) -> tuple[OffPolicyState, Updates]:
         assert state.returns_seen is not None
         config, offset = self.config, context.normalizers.value_offset
         seen = state.returns_seen.update(rollout, context, config)
-        limits = seen.value_range() if config.value_min is None else jnp.array([config.value_min, config.value_max]) - offset
+        limits = (
+            seen.value_range()
+            if config.value_min is None
+            else jnp.array([config.value_min, config.value_max]) - offset
+        )
         networks = state.networks.replace(value_range=limits / context.normalizers.reward_scale)
         state = state._replace(learning=state.learning._replace(networks=networks), returns_seen=seen)
         state, updates = super().prepare(state, rollout, context)

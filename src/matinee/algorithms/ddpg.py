@@ -12,12 +12,12 @@ from jax import Array
 from matinee.algorithms.learner import Context, Metrics
 from matinee.algorithms.off_policy import Minibatch, OffPolicyLearner, every
 from matinee.algorithms.off_policy_state import Learning
-from matinee.networks.inputs import Features
-from matinee.replay.buffer import Replay
 from matinee.config.off_policy import DDPG, Deterministic
 from matinee.networks.actor_q import ActorQ, DeterministicActor
+from matinee.networks.inputs import Features
 from matinee.networks.layers import Rng
 from matinee.ops.losses import td_loss
+from matinee.replay.buffer import Replay
 
 ConfigT = TypeVar("ConfigT", bound=Deterministic)
 
@@ -48,7 +48,9 @@ class DDPGLearner(DeterministicLearner[DDPG], config=DDPG):
         learning, batch = self.critic_step(self.critic_loss, learning, batch, context)  # minimise (y − Q)²
 
         def actor_and_targets(learning: Learning) -> Learning:
-            learning = self.actor_step(self.actor_loss, learning, batch, context)  # the sampled policy gradient
+            learning = self.actor_step(
+                self.actor_loss, learning, batch, context
+            )  # the sampled policy gradient
             return learning.average_targets(config.tau)  # θ′ ← τθ + (1 − τ)θ′, for Q′ and μ′
 
         return every(config.actor_delay, actor_and_targets, learning)  # the paper's delay is 1

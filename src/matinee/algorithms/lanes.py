@@ -46,4 +46,6 @@ class Lanes(abc.ABC, Generic[State, Work]):
         """The state with what the two lanes gave."""
 
     def in_turn(self, state: State, work: Work, block: Array | int = 0) -> tuple[State, Metrics]:
-        return self.join(state, work, self.actor_lane(state, work, block), self.critic_lane(state, work, block))
+        return self.join(
+            state, work, self.actor_lane(state, work, block), self.critic_lane(state, work, block)
+        )

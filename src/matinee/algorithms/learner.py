@@ -3,18 +3,17 @@
 import abc
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from matinee.config.base import Config
-from jaxtyping import PyTree
 from matinee.envs.rollout import Rollout as Rollout
-from matinee.networks.inputs import Features
 from matinee.networks.agent import Networks
 from matinee.networks.heads import draw_noise
+from matinee.networks.inputs import Features
 from matinee.networks.layers import Rng
 from matinee.networks.normalizers import Normalizers
-from matinee.spaces import Parts, Spaces
+from matinee.spaces import Spaces
 
 Metrics = dict[str, Array]
 LOGGED = "logged"  # a metric that, where it is 0, keeps that rollout's diagnostics out of the log
@@ -85,7 +84,9 @@ class Learner(abc.ABC, Generic[ConfigT, StateT]):
         return draw_noise(self.spaces.actions, key, self.config.rollout_shape)
 
     @abc.abstractmethod
-    def act(self, actor: PyTree, carry: PyTree, features: Features, noise: PyTree) -> tuple[Array, PyTree, PyTree]:
+    def act(
+        self, actor: PyTree, carry: PyTree, features: Features, noise: PyTree
+    ) -> tuple[Array, PyTree, PyTree]:
         """Choose for N environments. Returns the action, the next carry and extras for `learn`."""
 
     @abc.abstractmethod

@@ -5,19 +5,25 @@ Each algorithm's own file has its losses, and its `update`, which takes those st
 
 import abc
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 from jaxtyping import PyTree
 
 from matinee.algorithms.lanes import Lanes
 from matinee.algorithms.learner import LOGGED, Context, Learner, Metrics, Rollout
-from matinee.algorithms.off_policy_state import CRITIC_METRICS, NO_ACTOR, ActorSide, CriticWeights, Learning, OffPolicyState, Updates
-from matinee.algorithms.optimizer import Moments, adam_init, adam_step
-from matinee.algorithms.value_range import ReturnsSeen
+from matinee.algorithms.off_policy_state import (
+    CRITIC_METRICS,
+    NO_ACTOR,
+    ActorSide,
+    CriticWeights,
+    Learning,
+    OffPolicyState,
+    Updates,
+)
+from matinee.algorithms.optimizer import adam_init, adam_step
 from matinee.config.off_policy import OffPolicy
 from matinee.errors import UsageError
 from matinee.networks.actor_q import ActorQ
@@ -106,7 +112,9 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState], Lanes[OffPolicyState, U
 
         trained, rate = CriticWeights(networks.encoder, networks.critics), config.critic_lr * context.lr_scale
         (value, (errors, encoded)), grads = jax.value_and_grad(mean_loss, has_aux=True)(trained)
-        trained, moments, norm = adam_step(trained, learning.critic_moments, grads, rate, config.critic_max_grad_norm)
+        trained, moments, norm = adam_step(
+            trained, learning.critic_moments, grads, rate, config.critic_max_grad_norm
+        )
         priorities = learning.priorities
         if priorities is not None and batch.indices is not None:
             priorities = priorities.update(batch.indices, errors, batch.weight > 0, config.priority_alpha)
@@ -126,17 +134,25 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState], Lanes[OffPolicyState, U
 
         (value, metrics), grads = jax.value_and_grad(loss_of, has_aux=True)(networks.actor)
         rate = config.actor_lr * context.lr_scale
-        actor, moments, norm = adam_step(networks.actor, learning.actor_moments, grads, rate, config.actor_max_grad_norm)
+        actor, moments, norm = adam_step(
+            networks.actor, learning.actor_moments, grads, rate, config.actor_max_grad_norm
+        )
         metrics = learning.metrics | metrics | {"actor_loss": value, "actor_grad_norm": norm}
-        return learning._replace(networks=networks.replace(actor=actor), actor_moments=moments, metrics=metrics)
+        return learning._replace(
+            networks=networks.replace(actor=actor), actor_moments=moments, metrics=metrics
+        )
 
     # Learning from a rollout.
 
-    def learn(self, state: OffPolicyState, rollout: Rollout, context: Context) -> tuple[OffPolicyState, Metrics]:
+    def learn(
+        self, state: OffPolicyState, rollout: Rollout, context: Context
+    ) -> tuple[OffPolicyState, Metrics]:
         """Store the rollout, and make the updates that it has earned."""
         state, updates = self.prepare(state, rollout, context)
         if self.has_lanes:
-            state = jax.lax.fori_loop(0, self.blocks(updates), lambda block, s: self.in_turn(s, updates, block)[0], state)
+            state = jax.lax.fori_loop(
+                0, self.blocks(updates), lambda block, s: self.in_turn(s, updates, block)[0], state
+            )
             return state, _diagnostics(state, updates)
 
         def update(index: Array, learning: Learning) -> Learning:
@@ -145,14 +161,20 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState], Lanes[OffPolicyState, U
         state = state._replace(learning=jax.lax.fori_loop(0, updates.count, update, state.learning))
         return state, _diagnostics(state, updates)
 
-    def prepare(self, state: OffPolicyState, rollout: Rollout, context: Context) -> tuple[OffPolicyState, Updates]:
+    def prepare(
+        self, state: OffPolicyState, rollout: Rollout, context: Context
+    ) -> tuple[OffPolicyState, Updates]:
         """Store the rollout, and count the updates that are due."""
         learning = state.learning
         if learning.priorities is not None:
             indices = state.replay.next_indices(rollout.valid.size)
-            learning = learning._replace(priorities=learning.priorities.insert(indices, rollout.valid.ravel()))
+            learning = learning._replace(
+                priorities=learning.priorities.insert(indices, rollout.valid.ravel())
+            )
         replay = state.replay.insert(rollout)  # before sampling, or XLA would copy the whole buffer
-        schedule, due, logged = state.schedule.after(rollout.valid.sum(dtype=jnp.int32), self.config.replay_ratio)
+        schedule, due, logged = state.schedule.after(
+            rollout.valid.sum(dtype=jnp.int32), self.config.replay_ratio
+        )
         state = state._replace(learning=learning, replay=replay, schedule=schedule)
         return state, Updates(due, context, {LOGGED: logged})
 
@@ -173,7 +195,9 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState], Lanes[OffPolicyState, U
     def actor_lane(self, state: OffPolicyState, work: Updates, block: Array | int) -> ActorSide:
         def update(index: Array, carried: tuple[ActorSide, Array]) -> tuple[ActorSide, Array]:
             learning = state.learning.with_actor_side(carried[0])._replace(updates=carried[1])
-            learning = self.update(learning, state.replay, work.context_of(index)._replace(in_actor_lane=True))
+            learning = self.update(
+                learning, state.replay, work.context_of(index)._replace(in_actor_lane=True)
+            )
             return learning.actor_side, learning.updates
 
         start = state.learning.actor_side, state.learning.updates
@@ -189,7 +213,9 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState], Lanes[OffPolicyState, U
         learning: Learning = jax.lax.fori_loop(*self._block(work, block), update, start)
         return learning
 
-    def join(self, state: OffPolicyState, work: Updates, actor: ActorSide, critic: Learning) -> tuple[OffPolicyState, Metrics]:
+    def join(
+        self, state: OffPolicyState, work: Updates, actor: ActorSide, critic: Learning
+    ) -> tuple[OffPolicyState, Metrics]:
         state = state._replace(learning=critic.with_actor_side(actor))
         return state, _diagnostics(state, work)
 
@@ -236,7 +262,9 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState], Lanes[OffPolicyState, U
             updates=jnp.uint32(0),
             metrics={name: jnp.float32(0) for name in names},
         )
-        return OffPolicyState(learning, Replay.empty(self.spaces, self.room), Schedule.start(config.warmup_steps), None)
+        return OffPolicyState(
+            learning, Replay.empty(self.spaces, self.room), Schedule.start(config.warmup_steps), None
+        )
 
     def resumed(self, state: OffPolicyState, new_episodes: bool) -> OffPolicyState:
         if new_episodes:

@@ -6,17 +6,17 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
+from matinee.algorithms.lanes import Lanes
 from matinee.algorithms.learner import Context, Learner, Metrics, Rollout
 from matinee.algorithms.optimizer import Moments, adam_init
-from jaxtyping import PyTree
-from matinee.networks.inputs import Features
-from matinee.networks.normalizers import Normalizers
 from matinee.config.on_policy import Minibatched, OnPolicy
-from matinee.algorithms.lanes import Lanes
 from matinee.networks.actor_critic import ActorCritic, StochasticActor
+from matinee.networks.inputs import Features
 from matinee.networks.layers import Architecture, Rng
 from matinee.networks.memory import Past
+from matinee.networks.normalizers import Normalizers
 from matinee.ops.losses import Loss
 from matinee.ops.returns import bootstrap_truncated, compute_gae, normalize_advantages
 from matinee.ops.shuffle import minibatch_indices, sequence_indices
@@ -147,9 +147,13 @@ class Epochs(NamedTuple):
 class MinibatchLearner(OnPolicyLearner[MinibatchedT], Lanes[OnPolicyState, Epochs]):
     """PPO, TNPG and TRPO. Once the advantages are known, their actor and critic need nothing of each other."""
 
-    def prepare(self, state: OnPolicyState, rollout: Rollout, context: Context) -> tuple[OnPolicyState, Epochs]:
+    def prepare(
+        self, state: OnPolicyState, rollout: Rollout, context: Context
+    ) -> tuple[OnPolicyState, Epochs]:
         samples, metrics = self.samples(state.networks, rollout, context)
-        return state, Epochs(samples, self.minibatches(context.key, self.config.epochs), context.lr_scale, metrics)
+        return state, Epochs(
+            samples, self.minibatches(context.key, self.config.epochs), context.lr_scale, metrics
+        )
 
 
 def _as_rows(tree: PyTree) -> PyTree:

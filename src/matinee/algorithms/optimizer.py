@@ -1,13 +1,13 @@
 """Adam with gradient clipping, for all the algorithms."""
 
 from typing import TypeAlias, TypeVar
-from jaxtyping import PyTree
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jaxtyping import PyTree
 
 Params = TypeVar("Params")
 Moments: TypeAlias = optax.ScaleByAdamState

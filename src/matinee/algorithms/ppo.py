@@ -1,20 +1,27 @@
 """Proximal policy optimisation with the clipped objective (Schulman et al. 2017)."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from matinee.algorithms.learner import Context, Metrics, Rollout
-from matinee.algorithms.on_policy import Epochs, MinibatchLearner, OnPolicyState, Samples, estimate_kl, loss_metrics
+from matinee.algorithms.on_policy import (
+    Epochs,
+    MinibatchLearner,
+    OnPolicyState,
+    Samples,
+    estimate_kl,
+    loss_metrics,
+)
 from matinee.algorithms.optimizer import Moments, adam_step, join_moments, split_moments
-from jaxtyping import PyTree
-from collections.abc import Callable
-from typing import NamedTuple
 from matinee.config.on_policy import PPO
 from matinee.networks.actor_critic import ActorCritic
 from matinee.ops.losses import clipped_objective, joint_loss
 from matinee.ops.statistics import masked_mean
-
 
 CRITIC_METRICS = ("value_loss", "grad_norm")
 
@@ -49,14 +56,22 @@ class PPOLearner(MinibatchLearner[PPO], config=PPO):
         }
 
     def train(
-        self, weights: PyTree, moments: Moments, epochs: Epochs, networks_with: Callable[[PyTree], ActorCritic]
+        self,
+        weights: PyTree,
+        moments: Moments,
+        epochs: Epochs,
+        networks_with: Callable[[PyTree], ActorCritic],
     ) -> Trained:
         """`epochs` passes over the rollout, with a gradient step for `weights` on each minibatch."""
         rate, max_grad_norm = self.config.lr * epochs.lr_scale, self.config.max_grad_norm
 
-        def minibatch_step(carried: tuple[PyTree, Moments], rows: Array) -> tuple[tuple[PyTree, Moments], Metrics]:
+        def minibatch_step(
+            carried: tuple[PyTree, Moments], rows: Array
+        ) -> tuple[tuple[PyTree, Moments], Metrics]:
             (weights, moments), batch = carried, epochs.samples.take(rows)
-            grads, metrics = jax.grad(lambda each: self.loss(networks_with(each), batch), has_aux=True)(weights)
+            grads, metrics = jax.grad(lambda each: self.loss(networks_with(each), batch), has_aux=True)(
+                weights
+            )
             weights, moments, grad_norm = adam_step(weights, moments, grads, rate, max_grad_norm)
             return (weights, moments), metrics | {"grad_norm": grad_norm}
 
@@ -82,14 +97,20 @@ class PPOLearner(MinibatchLearner[PPO], config=PPO):
     def actor_lane(self, state: OnPolicyState, work: Epochs, block: Array | int) -> Trained:
         networks, (moments, _) = state.networks, split_moments(state.moments, state.networks.actor)
         trained = self.train(networks.actor, moments, work, lambda actor: networks.replace(actor=actor))
-        return trained._replace(metrics={name: x for name, x in trained.metrics.items() if name != "value_loss"})
+        return trained._replace(
+            metrics={name: x for name, x in trained.metrics.items() if name != "value_loss"}
+        )
 
     def critic_lane(self, state: OnPolicyState, work: Epochs, block: Array | int) -> Trained:
         networks, (_, moments) = state.networks, split_moments(state.moments, state.networks.actor)
         trained = self.train(networks.critic, moments, work, lambda critic: networks.replace(critic=critic))
-        return trained._replace(metrics={name: x for name, x in trained.metrics.items() if name in CRITIC_METRICS})
+        return trained._replace(
+            metrics={name: x for name, x in trained.metrics.items() if name in CRITIC_METRICS}
+        )
 
-    def join(self, state: OnPolicyState, work: Epochs, actor: Trained, critic: Trained) -> tuple[OnPolicyState, Metrics]:
+    def join(
+        self, state: OnPolicyState, work: Epochs, actor: Trained, critic: Trained
+    ) -> tuple[OnPolicyState, Metrics]:
         networks = state.networks.replace(actor=actor.weights, critic=critic.weights)
         grad_norm = jnp.hypot(actor.metrics["grad_norm"], critic.metrics["grad_norm"])
         metrics = jax.tree.map(jnp.mean, actor.metrics | critic.metrics | {"grad_norm": grad_norm})

@@ -1,7 +1,5 @@
 """Finding the algorithm that a config stands for."""
 
-from typing import Any
-
 from matinee.algorithms import a2c, d4pg, ddpg, ppo, sac, td3, tnpg, trpo  # noqa: F401  (importing registers them)
 from matinee.algorithms.learner import AnyLearner, Learner
 from matinee.config.base import Config

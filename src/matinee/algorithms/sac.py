@@ -11,15 +11,14 @@ from jax import Array
 
 from matinee.algorithms.learner import Context, Metrics
 from matinee.algorithms.off_policy import Minibatch, OffPolicyLearner, every
-from matinee.algorithms.off_policy_state import Learning
-from matinee.networks.inputs import Features
-from matinee.replay.buffer import Replay
-from matinee.algorithms.off_policy_state import OffPolicyState
+from matinee.algorithms.off_policy_state import Learning, OffPolicyState
 from matinee.algorithms.optimizer import adam_init, adam_step
 from matinee.config.off_policy import SAC
 from matinee.networks.actor_q import ActorQ, SquashedActor
+from matinee.networks.inputs import Features
 from matinee.networks.layers import Rng
 from matinee.ops.losses import td_loss
+from matinee.replay.buffer import Replay
 
 
 class SACLearner(OffPolicyLearner[SAC], config=SAC):

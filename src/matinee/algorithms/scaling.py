@@ -96,7 +96,9 @@ def with_rewards(
     return normalizers.with_returns(returns, rollout.valid), monitors._replace(rewards=seen), discounted, fell
 
 
-def with_observations(normalizers: Normalizers, monitors: Monitors, rollout: Rollout) -> tuple[Normalizers, Monitors]:
+def with_observations(
+    normalizers: Normalizers, monitors: Monitors, rollout: Rollout
+) -> tuple[Normalizers, Monitors]:
     if monitors.observations is None:
         return normalizers, monitors
     normalizers, rows = normalizers.with_observations(rollout.obs, rollout.valid), rollout.valid.size

@@ -10,15 +10,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from matinee.algorithms.ddpg import DeterministicLearner
-from matinee.algorithms.learner import Context, Metrics
-from matinee.algorithms.off_policy import Minibatch, OffPolicyLearner, every
+from matinee.algorithms.learner import Context
+from matinee.algorithms.off_policy import Minibatch, every
 from matinee.algorithms.off_policy_state import Learning
-from matinee.networks.inputs import Features
-from matinee.replay.buffer import Replay
 from matinee.config.off_policy import TD3
 from matinee.networks.actor_q import ActorQ
 from matinee.networks.layers import Rng
 from matinee.ops.losses import td_loss
+from matinee.replay.buffer import Replay
 
 
 class TD3Learner(DeterministicLearner[TD3], config=TD3):
@@ -31,7 +30,9 @@ class TD3Learner(DeterministicLearner[TD3], config=TD3):
     def update(self, learning: Learning, replay: Replay, context: Context) -> Learning:
         config = self.config
         batch = self.sample(learning, replay, context)  # a random minibatch of transitions
-        learning, batch = self.critic_step(self.critic_loss, learning, batch, context)  # θ_i ← argmin (y − Q_θi)²
+        learning, batch = self.critic_step(
+            self.critic_loss, learning, batch, context
+        )  # θ_i ← argmin (y − Q_θi)²
 
         def actor_and_targets(learning: Learning) -> Learning:
             learning = self.actor_step(self.actor_loss, learning, batch, context)  # φ climbs Q_θ1(s, π_φ(s))

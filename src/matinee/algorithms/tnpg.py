@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jaxtyping import PyTree
 
 from matinee.algorithms.learner import Context, Metrics, Rollout
 from matinee.algorithms.on_policy import Epochs, MinibatchLearner, OnPolicyState
 from matinee.algorithms.optimizer import Moments, adam_init, adam_step
 from matinee.config.on_policy import TNPG, NaturalGradient
 from matinee.networks.actor_critic import ActorCritic, StochasticActor, ValueCritic
-from jaxtyping import PyTree
 from matinee.ops.losses import squared_error
 from matinee.ops.natural_gradient import fisher_product, natural_step
 from matinee.ops.statistics import masked_mean
@@ -38,7 +38,9 @@ class NaturalGradientLearner(MinibatchLearner[ConfigT]):
     ) -> tuple[OnPolicyState, Metrics]:
         return self.in_turn(*self.prepare(state, rollout, context))
 
-    def actor_lane(self, state: OnPolicyState, work: Epochs, block: Array | int) -> tuple[StochasticActor, Metrics]:
+    def actor_lane(
+        self, state: OnPolicyState, work: Epochs, block: Array | int
+    ) -> tuple[StochasticActor, Metrics]:
         """One natural-gradient step on the whole rollout."""
         config, batch = self.config, work.samples
         params, unravel = ravel_pytree(state.networks.actor)
@@ -84,12 +86,18 @@ class NaturalGradientLearner(MinibatchLearner[ConfigT]):
                 return squared_error(critic(percepts[rows], batch.features), batch.target, batch.valid)
 
             loss, grads = jax.value_and_grad(loss_of)(critic)
-            return adam_step(critic, moments, grads, config.lr * work.lr_scale, config.max_grad_norm)[:2], loss
+            return adam_step(critic, moments, grads, config.lr * work.lr_scale, config.max_grad_norm)[
+                :2
+            ], loss
 
         return jax.lax.scan(minibatch_step, (state.networks.critic, state.moments), work.minibatches)
 
     def join(
-        self, state: OnPolicyState, work: Epochs, actor: tuple[StochasticActor, Metrics], critic: tuple[Fitting, Array]
+        self,
+        state: OnPolicyState,
+        work: Epochs,
+        actor: tuple[StochasticActor, Metrics],
+        critic: tuple[Fitting, Array],
     ) -> tuple[OnPolicyState, Metrics]:
         (new_actor, metrics), ((new_critic, moments), losses) = actor, critic
         networks = state.networks.replace(actor=new_actor, critic=new_critic)

@@ -1,5 +1,6 @@
 """The `matinee` command."""
 
+import os
 import signal
 import sys
 import warnings
@@ -8,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from matinee.cli import check, report, reproduce, saved, sweep, train, tune
-from matinee.cli.cache import heals, use_compilation_cache
 from matinee.cli.flags import Parser
 from matinee.cli.streams import command_line, safe_streams
 from matinee.errors import MatineeError, NotNamed, UsageError, suggestion
@@ -19,7 +19,6 @@ from matinee.version import __version__
 class Command(NamedTuple):
     declare: Callable[[Parser], None]
     run: Callable[[Namespace], None]  # its docstring is the command's help
-    compiles: bool = True
 
     @property
     def about(self) -> str | None:
@@ -43,7 +42,7 @@ COMMANDS: dict[str, Command | Group] = {
     "export": Command(saved.declare_export, saved.export),
     "check": Command(check.declare, check.check),
     "sweep": Command(sweep.declare, sweep.sweep),
-    "report": Command(report.declare, report.report, compiles=False),
+    "report": Command(report.declare, report.report),
     "tune": Command(tune.declare, tune.tune),
     "reproduce": Group("Run a known experiment, and plot it.", REPRODUCTIONS),
 }
@@ -67,6 +66,7 @@ def _run(words: list[str]) -> int:
     if words == ["--version"]:
         print(f"matinee {__version__}")
         return 0
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU
     if "" not in sys.path:
         sys.path.append("")  # so that `module:Id-v0` finds a module in the current folder
     try:
@@ -90,10 +90,7 @@ def _dispatch(prog: str, command: Command | Group, words: list[str]) -> None:
     if isinstance(command, Command):
         parser = Parser(prog, command.about, words)
         command.declare(parser)
-        arguments = parser.read()
-        if command.compiles:
-            use_compilation_cache()
-        command.run(arguments)
+        command.run(parser.read())
     elif words and words[0] in command.commands:
         _dispatch(f"{prog} {words[0]}", command.commands[words[0]], words[1:])
     elif words and words[0] in ("-h", "--help"):
@@ -107,8 +104,7 @@ def _dispatch(prog: str, command: Command | Group, words: list[str]) -> None:
 
 
 def _warn(message: Warning | str, *details: object, **more: object) -> None:
-    if not heals(str(message)):
-        print(f"matinee: {message}", file=sys.stderr)
+    print(f"matinee: {message}", file=sys.stderr)
 
 
 def _report(message: str, error: BaseException) -> None:

@@ -10,13 +10,13 @@ import gymnasium as gym
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from matinee.config.settings import Setting
+from matinee.envs.rollout import restart
 from matinee.envs.vector import with_traceback
 from matinee.errors import EnvError, MatineeError, UsageError
 from matinee.runtime.digest import own_code, traced_digest
-from jaxtyping import PyTree
-from matinee.envs.rollout import restart
 from matinee.spaces import Parts, Spaces
 from matinee.spaces.observations import wrong_shape
 
@@ -191,7 +191,9 @@ class CompiledEnvs(NamedTuple):
         obs = self._parts(jax.vmap(self.env.observe)(state.state))
         return obs + masks(self.env, state) if self.with_masks else obs
 
-    def step(self, state: Slots, actions: Parts, drawn: tuple[Array, Slots]) -> tuple[Slots, Array, StepResult]:
+    def step(
+        self, state: Slots, actions: Parts, drawn: tuple[Array, Slots]
+    ) -> tuple[Slots, Array, StepResult]:
         keys, fresh = drawn
         state, result = advance(self.env, state, self.spaces.actions.nest(actions), keys)
         done = result.terminated | result.truncated
@@ -199,7 +201,9 @@ class CompiledEnvs(NamedTuple):
 
     def _parts(self, obs: PyTree) -> Parts:
         layout = self.spaces.observations
-        parts = tuple(jnp.asarray(x, part.dtype) for x, part in zip(layout.split(obs), layout.parts, strict=True))
+        parts = tuple(
+            jnp.asarray(x, part.dtype) for x, part in zip(layout.split(obs), layout.parts, strict=True)
+        )
         for array, part in zip(parts, layout.parts, strict=True):
             if array.shape[1:] != part.shape:
                 raise wrong_shape(part, array.shape[1:])

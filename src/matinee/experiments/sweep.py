@@ -7,25 +7,26 @@ import math
 import numbers
 import warnings
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from matinee.api import Preset, configure, kind_of, read_options
 from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord
+from matinee.config.options import Options
 from matinee.config.settings import COUNT, SEED, setting_named, settings_of
 from matinee.envs.naming import pinned
 from matinee.envs.source import Backend, EnvLike, Source, open_env
 from matinee.errors import UsageError
-from matinee.experiments.runners import Executor, Runner, Task
+from matinee.experiments.runners import Executor, Runner
 from matinee.experiments.sweep_folder import SweepFolder
 from matinee.storage.description import Description
+from matinee.storage.episodes import Episodes
 from matinee.storage.files import CONFIG, PathLike, as_path
-from matinee.storage.folder import read_run
 from matinee.storage.logs import Outcome, RunLog
-from matinee.training.driver import check_job
-from matinee.training.episodes import Episodes
-from matinee.training.plan import Plan
-from matinee.training.run import Job, Run
+from matinee.training.job import Job
+from matinee.training.run import Run, read_run
+from matinee.training.setup import check_job
 
 MAX_RUNS = 10_000
 
@@ -88,12 +89,12 @@ def sweep(
     runner = Runner(executor, address, parallel, verbose)
     folder = None if out is None else SweepFolder(as_path("out", out).absolute())
     backend = chosen.backend_for(backend)
-    tasks: list[Task] = []
+    jobs: list[Job] = []
     for each in envs:
         with open_env(each, env_kwargs, backend, chosen.workers, chosen.log_info) as source:
             source.looks_from_afar = parallel != 1
             content = source.identify(each)
-            if earlier := [task.env.name for task in tasks if task.env.content == content]:
+            if earlier := [job.record.name for job in jobs if job.record.content == content]:
                 raise UsageError(
                     f"One environment is listed twice, as {earlier[0]} and {source.record.name}, "
                     "and would count one run as two."
@@ -104,51 +105,45 @@ def sweep(
                 path = None
                 if folder:
                     path, config = folder.place(config, source.record, chosen, _varied(axes))
-                job = Job(
-                    config,
-                    each,
-                    env_kwargs,
-                    backend,
-                    0,
-                    chosen,
-                    path,
-                    resumes=True,
-                    plots=False,
-                    content=content,
-                )
-                job = dataclasses.replace(job, copies=source.copies if config.num_envs != 1 else None)
-                plan = check_job(job, source)[0]
+                job = sweep_job(config, each, source, chosen, path)
                 for seed in seed_list:
-                    job = dataclasses.replace(job, seed=seed, out=path / f"seed-{seed}" if path else None)
-                    tasks.append(_as_it_stands(Task(job, plan, source.record, source.is_ready_made)))
+                    out = path / f"seed-{seed}" if path else None
+                    jobs.append(_as_it_stands(dataclasses.replace(job, seed=seed, out=out)))
     with folder.writing() if folder else contextlib.nullcontext():
-        results: list[Any] = [folder and read_run(task.job) for task in tasks]
-        made = iter(runner.run([task for task, result in zip(tasks, results, strict=True) if not result]))
-    return _study(axes, tasks, [result or next(made) for result in results])
+        found = [read_run(job.out, job.config, chosen) if job.out else None for job in jobs]
+        made = iter(runner.run([job for job, run in zip(jobs, found, strict=True) if not run]))
+    return _study(axes, jobs, [run or next(made) for run in found])
 
 
-def _as_it_stands(task: Task) -> Task:
+def sweep_job(config: Config, env: EnvLike, source: Source, options: Options, out: Path | None) -> Job:
+    """A checked job, whose runs need not each look at the environment's copies again."""
+    copies = source.copies if config.num_envs != 1 else None
+    job = dataclasses.replace(
+        Job.of(config, env, source, options), out=out, resumes=True, is_in_a_sweep=True, copies=copies
+    )
+    check_job(job)
+    return job
+
+
+def _as_it_stands(job: Job) -> Job:
     """A run that was extended or changed by `resume` is taken as it now is, and so reported apart."""
-    job = task.job
     if not job.out or not (job.out / CONFIG).exists():
-        return task
+        return job
     try:
         stored = Description.read(job.out)
         config = stored.config(
             job.out, job.config, job.config.network if callable(job.config.network) else None
         )
     except UsageError:  # it fails alone, when its turn comes
-        return task
-    if stored.env.content not in (None, task.env.content):
+        return job
+    if stored.env.content not in (None, job.record.content):
         raise UsageError(f"{job.out} was resumed on another environment. Move it out of the sweep's folder.")
     if config == job.config:
-        return task
+        return job
     warnings.warn(
         f"{job.out} was resumed with other settings or steps, and is reported with those.", stacklevel=3
     )
-    return task._replace(
-        job=dataclasses.replace(job, config=config), plan=Plan.of(config, task.plan.program.spaces)
-    )
+    return job.with_config(config)
 
 
 def _listed(name: str, values: Any) -> list[Any]:
@@ -207,19 +202,16 @@ def _configs(
     return configs
 
 
-def _study(
-    axes: dict[str, list[Any]], tasks: Sequence[Task], results: Sequence[Run | BaseException]
-) -> Study:
+def _study(axes: dict[str, list[Any]], jobs: Sequence[Job], results: Sequence[Run | BaseException]) -> Study:
     runs, failures, logs = [], [], []
-    for (job, _, env, _), result in zip(tasks, results, strict=True):
+    for job, result in zip(jobs, results, strict=True):
         if isinstance(result, Run):
             runs.append(result)
             logs.append(result.log)
             continue
-        failures.append(Failure(job.config, env, job.seed, result))
-        description = Description.of(job.config, env, job.seed, job.options)
+        failures.append(Failure(job.config, job.record, job.seed, result))
         outcome = Outcome("failed", failure=str(result))
-        logs.append(RunLog.of(description, outcome, Episodes.of({}), {}, job.out))
+        logs.append(RunLog.of(job.description, outcome, Episodes.of({}), {}, job.out))
     if not runs:
         raise failures[0].error
     for config, env, seed, error in failures:

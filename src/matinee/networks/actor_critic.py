@@ -45,7 +45,9 @@ class StochasticActor(eqx.Module):
         return jnp.concatenate([seen, memory], axis=-1), memory
 
     def decide(self, hidden: Array, features: Features) -> PyTree:
-        return distribution(self.spaces.actions, self.head(hidden), jnp.asarray(self.log_std), named(features).mask)
+        return distribution(
+            self.spaces.actions, self.head(hidden), jnp.asarray(self.log_std), named(features).mask
+        )
 
     def __call__(self, features: Features, memory: Memory = None) -> tuple[PyTree, Array | None]:
         """The distribution, and the memory after this step."""

@@ -1,19 +1,19 @@
 """The networks of the off-policy algorithms: an actor, and critics of its actions."""
 
 import dataclasses
-from jaxtyping import PyTree
-from matinee.networks.inputs import Features, Inputs, named
-from matinee.networks.memory import Memory
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from matinee.networks.agent import Networks
 from matinee.networks.encoder import Encoder, for_critic, private_encoder
+from matinee.networks.inputs import Features, Inputs, named
 from matinee.networks.layers import Architecture, Linear, Rng, Torso, Weights, make_torso, uniform
+from matinee.networks.memory import Memory
 from matinee.ops.distributions import Gaussian, SquashedGaussian
 from matinee.spaces import Spaces
 
@@ -109,11 +109,16 @@ class ActorQ(Networks):
         torso, width = make_torso(rng, inputs, plain, HIDDEN)
         if architecture.kind == "squashed":
             head = Linear(rng, width, 2 * actions, HEAD)
-            self.actor, self.noise_scale = SquashedActor(torso, head, np.array(np.log(exploration), np.float32)), None
+            self.actor, self.noise_scale = (
+                SquashedActor(torso, head, np.array(np.log(exploration), np.float32)),
+                None,
+            )
         else:
             head = Linear(rng, width, actions, HEAD)
             self.actor, self.noise_scale = DeterministicActor(torso, head), np.array(exploration, np.float32)
-        self.critics = tuple(QCritic(rng, inputs, spaces, architecture.of_critic) for _ in range(architecture.critics))
+        self.critics = tuple(
+            QCritic(rng, inputs, spaces, architecture.of_critic) for _ in range(architecture.critics)
+        )
         self.value_range = np.array([-1, 1], np.float32) if architecture.atoms > 1 else None
         self.architecture = architecture
 

@@ -3,14 +3,14 @@
 import abc
 import copy
 from typing import Self
-from jaxtyping import PyTree
-from matinee.networks.inputs import Features
-from matinee.networks.memory import Memory
 
 import equinox as eqx
 from jax import Array
+from jaxtyping import PyTree
 
+from matinee.networks.inputs import Features
 from matinee.networks.layers import Architecture
+from matinee.networks.memory import Memory
 
 
 class Networks(eqx.Module):

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from matinee.networks.layers import Linear, Rng, orthogonal, relu
 from matinee.networks.inputs import Features, named
+from matinee.networks.layers import Linear, Rng, orthogonal, relu
 from matinee.spaces import Spaces
 from matinee.spaces.observations import View
 
@@ -115,4 +115,6 @@ def private_encoder(rng: Rng, spaces: Spaces) -> Encoder | None:
 def for_critic(shared: Array, encoder: Encoder | None, features: Features) -> Array:
     """What a critic has from the actor's side, and then what only it reads."""
     private = named(features).critic_only
-    return shared if encoder is None or private is None else jnp.concatenate([shared, encoder(private)], axis=-1)
+    return (
+        shared if encoder is None or private is None else jnp.concatenate([shared, encoder(private)], axis=-1)
+    )

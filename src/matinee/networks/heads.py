@@ -1,6 +1,5 @@
 """The distribution that an action space calls for, and the noise to sample it with."""
 
-
 from collections.abc import Callable
 
 import jax

@@ -8,13 +8,13 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from jaxtyping import PyTree
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from matinee.config.off_policy import D4PG
 from matinee.config.on_policy import PPO
@@ -75,7 +75,15 @@ class Architecture:
     def check(self) -> None:
         """Refuse what no config could have asked for, before a file's word allocates anything."""
         known = settings_of_all(PPO, D4PG)
-        for name in ("hidden", "critic_hidden", "critic_only", "activation", "shared", "layer_norm", "action_layer"):
+        for name in (
+            "hidden",
+            "critic_hidden",
+            "critic_only",
+            "activation",
+            "shared",
+            "layer_norm",
+            "action_layer",
+        ):
             known[name].check(name, getattr(self, name))
         for name, usual in (("memory_size", 0), ("atoms", 1)):
             if getattr(self, name) != usual:

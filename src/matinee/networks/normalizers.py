@@ -11,13 +11,13 @@ import numpy as np
 from jax import Array
 
 from matinee.networks.encoder import in_blocks
+from matinee.networks.inputs import Features, Inputs
 from matinee.ops.extreme_rewards import Tempering
 from matinee.ops.reward_offset import RewardOffset
 from matinee.ops.standardizer import LIMIT, Standardizer, standard_score
 from matinee.ops.statistics import RunningMoments
 from matinee.spaces import Parts, Spaces
 from matinee.spaces.observations import Image, View
-from matinee.networks.inputs import Features, Inputs
 
 LEAST_SCALE = 1e-4  # of the offset, below which differences between rewards are mostly rounding
 PIXEL_STRIDE = 3  # every third row and column of an image is plenty for its statistics
@@ -112,7 +112,9 @@ class Normalizers(eqx.Module):
 
     def forgetting_rewards(self, condition: Array) -> "Normalizers":
         """With the statistics of rewards back at their start, if the condition holds."""
-        fresh = Normalizers.empty(self.spaces, False, self.returns is not None, self.reward_offset is not None)
+        fresh = Normalizers.empty(
+            self.spaces, False, self.returns is not None, self.reward_offset is not None
+        )
         returns, reward_offset = jax.tree.map(
             lambda new, old: jnp.where(condition, new, old),
             (fresh.returns, fresh.reward_offset),

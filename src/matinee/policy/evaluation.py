@@ -2,31 +2,36 @@
 
 import contextlib
 import dataclasses
-import functools
 import inspect
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import PyTree
 
 from matinee.config.options import Options
 from matinee.config.settings import COUNT, SEED, STEP_LIMIT
 from matinee.envs import generators
+from matinee.envs.callback import PythonEnvs, calling
 from matinee.envs.infos import InfoTally
 from matinee.envs.look.observations import is_doubtful
+from matinee.envs.rollout import roll_out
 from matinee.envs.source import Backend, EnvLike, Source, open_env
 from matinee.envs.vector import VectorEnvironment
 from matinee.errors import EnvError, UsageError
-from matinee.policy.policy import Policy
+from matinee.policy.policy import Policy, Weights, choose
+from matinee.runtime.packing import Packed
 from matinee.spaces import Parts, Spaces
 
 MAX_ENVS = 16  # played together, so that one call of the network serves them all
 MAX_STEPS = 100_000
+SCAN_STEPS = 128  # in one call of the compiled rollout loop
 
-# From observations, their masks, and which of them begin an episode, to actions.
-Act = Callable[[Parts, np.ndarray | None, np.ndarray], Parts]
+Player = Callable[..., object]  # a policy, or any function from an observation to an action
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -66,12 +71,12 @@ class Evaluation:
 
 
 def evaluate(
-    policy: Callable[[Any], Any],
+    policy: Player,
     env: EnvLike,
     episodes: int = 100,
     seed: int = 0,
     *,
-    env_kwargs: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, object] | None = None,
     backend: Backend = "gymnasium",
     workers: int = 0,
     max_steps: int = MAX_STEPS,
@@ -102,10 +107,10 @@ def evaluate(
 
 
 @contextlib.contextmanager
-def judging(
-    training: Source, env: EnvLike | None, options: Options
-) -> Iterator[Callable[[int], Callable[[Policy], float]]]:
-    """From a run's seed to a function that scores its policies, always on the same episodes.
+def evaluator(
+    training: Source, env: EnvLike | None, options: Options, critic_only: tuple[str, ...] | None
+) -> Iterator[Callable[[int, Policy], float]]:
+    """A function that scores a policy, on episodes that depend only on the run's seed.
 
     It plays environments of its own: `env`, or more copies of the one that trains.
     """
@@ -124,23 +129,24 @@ def judging(
             with generators.kept():
                 source = stack.enter_context(training.reopened() if env is None else open_env(env))
                 source.refuse_sharing(training)
-                if not source.declared.fits(training.spaces):
+                spaces = training.spaces.without(critic_only or ())
+                if not source.declared.without(critic_only or ()).fits(spaces):
                     raise UsageError("eval_env must have the spaces of the environment that trains.")
-                envs = players(source, options.eval_episodes, training.spaces)
-        yield lambda seed: functools.partial(score, seed)
+                envs = players(source, options.eval_episodes, spaces)
+        yield score
 
 
-def spaces_for(policy: Callable[..., Any], source: Source) -> Spaces:
+def spaces_for(policy: Player, source: Source) -> Spaces:
     """How to read an environment: as a policy's training did, or for a plain function without rounding."""
     theirs = source.declared
     if not isinstance(policy, Policy):
         return (source.spaces if is_doubtful(theirs) else theirs).exact()
-    if not policy.spaces.fits(theirs):
+    if not policy.acting_spaces.fits(theirs.without(policy.spaces.critic_only)):
         raise UsageError(
             f"The policy maps {policy.observation_space} to {policy.action_space}, but the "
             f"environment has {theirs.observations.space} and {theirs.actions.space}."
         )
-    return policy.spaces
+    return policy.acting_spaces
 
 
 def players(source: Source, episodes: int, spaces: Spaces) -> VectorEnvironment:
@@ -150,85 +156,130 @@ def players(source: Source, episodes: int, spaces: Spaces) -> VectorEnvironment:
     return source.vector(source.count_for(1 if size == 1 else None) or size, spaces)
 
 
-def batched(
-    policy: Callable[..., Any], envs: VectorEnvironment, rng: np.random.Generator | None = None
-) -> Act:
-    """A policy or a plain function, acting for all of `envs`. With `rng`, a policy draws its actions."""
-    if not isinstance(policy, Policy):
-        return _one_by_one(policy, envs)
-    memory = np.zeros((envs.size, policy.memory_size), np.float32) if policy.memory_size else None
-
-    def act(obs: Parts, mask: np.ndarray | None, fresh: np.ndarray) -> Parts:
-        nonlocal memory
-        if memory is not None:
-            memory[fresh] = 0
-        actions, memory = policy.act_unchecked(obs if mask is None else (*obs, mask), memory, rng)
-        return actions
-
-    return act
-
-
-def _one_by_one(function: Callable[..., Any], envs: VectorEnvironment) -> Act:
-    observations, actions = envs.spaces.observations, envs.spaces.actions
-    takes_mask = not inspect.isbuiltin(function) and "mask" in inspect.signature(function).parameters
-    anything = np.ones(actions.num_logits, bool) if actions.counts else None
-
-    def act(obs: Parts, mask: np.ndarray | None, fresh: np.ndarray) -> Parts:
-        chosen, mask = [], envs.spaces.allowed(obs, mask)
-        for slot in range(envs.size):
-            extra = {"mask": anything if mask is None else mask[slot]} if takes_mask else {}
-            chosen.append(function(observations.join(tuple(part[slot] for part in obs)), **extra))
-        try:
-            columns = zip(zip(*map(actions.split, chosen), strict=True), actions.parts, strict=True)
-            return tuple(
-                np.reshape(column, (envs.size, *part.shape)).astype(part.space.dtype, casting="same_kind")
-                for column, part in columns
-            )
-        except (LookupError, TypeError, ValueError) as error:
-            raise UsageError(f"The action {chosen[0]!r} does not fit the space {actions.space}.") from error
-
-    return act
-
-
 def play(
     envs: VectorEnvironment,
-    policy: Callable[..., Any],
+    policy: Player,
     episodes: int,
     seed: np.random.SeedSequence,
     max_steps: int = MAX_STEPS,
     rng: np.random.Generator | None = None,
     log_info: Sequence[str] = (),
 ) -> Evaluation:
-    # Each environment's share is fixed beforehand: taking the first to finish would favour short episodes.
-    left = (episodes + np.arange(envs.size)[::-1]) // envs.size
-    returns, lengths = np.zeros(envs.size), np.zeros(envs.size, int)
-    finished: list[tuple[float, int]] = []
-    tally, infos = InfoTally(log_info, envs.size), []
-    act, (obs, mask), fresh = batched(policy, envs, rng), envs.reset(seed), np.ones(envs.size, bool)
-    cut = 0
-    while left.any():
-        step = envs.step(act(obs, mask, fresh))
-        obs, mask, (reward, done) = step.obs, step.mask, step.scored
-        fresh = step.terminated | step.truncated | ~step.valid
+    """With `rng`, a policy draws its actions."""
+    playing = _Episodes(envs, episodes, seed, max_steps, log_info)
+    if isinstance(policy, Policy):
+        _play_compiled(policy, playing, rng)
+    else:
+        takes_mask = not inspect.isbuiltin(policy) and "mask" in inspect.signature(policy).parameters
+        while playing.left.any():
+            playing.step(_actions_of(policy, takes_mask, playing))
+    if playing.cut:
+        warnings.warn(
+            f"{playing.cut} of {episodes} episodes did not end, and were cut at {max_steps:,} steps.",
+            stacklevel=3,
+        )
+    returns, lengths = (np.array(column) for column in zip(*playing.finished, strict=True))
+    infos = dict(zip(log_info, np.concatenate(playing.infos).T, strict=True)) if playing.infos else {}
+    return Evaluation(returns, lengths, infos)
+
+
+class _Episodes:
+    """Steps the environments, and keeps the score."""
+
+    def __init__(
+        self,
+        envs: VectorEnvironment,
+        count: int,
+        seed: np.random.SeedSequence,
+        max_steps: int,
+        log_info: Sequence[str],
+    ) -> None:
+        self.envs, self._seed, self._max_steps, self._log_info = envs, seed, max_steps, log_info
+        # Each environment's share is fixed beforehand: taking the first to finish would favour short episodes.
+        self.left = (count + np.arange(envs.size)[::-1]) // envs.size
+        self.finished: list[tuple[float, int]] = []
+        self.infos: list[np.ndarray] = []
+        self.cut = 0
+        self._reset(seed)
+
+    def _reset(self, seed: np.random.SeedSequence) -> None:
+        size = self.envs.size
+        self.obs, self.mask = self.envs.reset(seed)
+        self.restarted, self._tally = np.ones(size, bool), InfoTally(self._log_info, size)
+        self._returns, self._lengths = np.zeros(size), np.zeros(size, int)
+
+    def step(self, actions: Parts) -> None:
+        step, returns, lengths = self.envs.step(actions), self._returns, self._lengths
+        self.obs, self.mask, (reward, done) = step.obs, step.mask, step.scored
+        self.restarted = step.terminated | step.truncated | ~step.valid
         returns += reward
         lengths += step.valid | done
         # One environment of a batch cannot be reset alone, so one that is cut waits until all are.
-        ending = (done | (lengths == max_steps)) & (lengths <= max_steps) & (left > 0)
+        ending = (done | (lengths == self._max_steps)) & (lengths <= self._max_steps) & (self.left > 0)
         if step.info is not None:
-            infos.append(tally.add(step.info, step.valid | done, done | ending)[ending[done | ending]])
+            self.infos.append(
+                self._tally.add(step.info, step.valid | done, done | ending)[ending[done | ending]]
+            )
         if ending.any():
-            finished += zip(returns[ending], lengths[ending], strict=True)
-            left -= ending
-            cut += int((ending & ~done).sum())
+            self.finished += zip(returns[ending], lengths[ending], strict=True)
+            self.left -= ending
+            self.cut += int((ending & ~done).sum())
         returns[done], lengths[done] = 0, 0
-        if cut and left.any() and (lengths[left > 0] >= max_steps).all():
-            (obs, mask), returns[:], lengths[:] = envs.reset(seed.spawn(1)[0]), 0, 0
-            tally, fresh = InfoTally(log_info, envs.size), np.ones(envs.size, bool)
-    if cut:
-        warnings.warn(
-            f"{cut} of {episodes} episodes did not end, and were cut at {max_steps:,} steps.", stacklevel=3
+        if self.cut and self.left.any() and (lengths[self.left > 0] >= self._max_steps).all():
+            self._reset(self._seed.spawn(1)[0])
+
+
+def _scan(
+    size: int, caller: Array, packed: Packed[Weights], obs: Parts, memory: Array | None, noise: Array | None
+) -> PyTree:
+    weights, envs = packed.unpack(), PythonEnvs(caller, on_cpu=True, tells_restarts=True)
+
+    def act(obs: Parts, memory: Array | None, noise: Array | None) -> tuple[Parts, Array | None, None]:
+        return *choose(weights, obs, memory, noise), None
+
+    blank = jax.tree.map(jnp.zeros_like, memory)
+    return roll_out(act, envs, (obs, memory), blank, (noise, None), (SCAN_STEPS, size))[0]
+
+
+def _play_compiled(policy: Policy, playing: _Episodes, rng: np.random.Generator | None) -> None:
+    size, actions = playing.envs.size, playing.envs.spaces.actions
+    anything = np.ones((size, actions.num_logits), bool)
+
+    def inputs() -> Parts:
+        """A mask may come at any step, so one is always passed where it could."""
+        return (
+            (*playing.obs, anything if playing.mask is None else playing.mask)
+            if actions.counts
+            else playing.obs
         )
-    returns, lengths = (np.array(column) for column in zip(*finished, strict=True))
-    return Evaluation(
-        returns, lengths, dict(zip(log_info, np.concatenate(infos).T, strict=True)) if infos else {}
-    )
+
+    def step(chosen: Sequence[np.ndarray]) -> Parts | None:
+        playing.step(actions.to_numpy(chosen))
+        return (*inputs(), playing.restarted) if playing.left.any() else None
+
+    running = inputs(), np.zeros((size, policy.memory_size), np.float32) if policy.memory_size else None
+    scan = None
+    while playing.left.any():
+        noise = rng and np.stack([policy.draw_noise(rng, (size,)) for _ in range(SCAN_STEPS)])
+        arguments = policy.packed, *running, noise
+        scan = scan or policy.compile(_scan, (size,), (np.int32(0), *arguments))
+        running = calling(step, scan, *arguments)
+
+
+def _actions_of(function: Player, takes_mask: bool, playing: _Episodes) -> Parts:
+    """What a plain function chooses next in each environment."""
+    envs, obs = playing.envs, playing.obs
+    observations, actions = envs.spaces.observations, envs.spaces.actions
+    chosen, mask = [], envs.spaces.allowed(obs, playing.mask)
+    anything = np.ones(actions.num_logits, bool) if actions.counts else None
+    for slot in range(envs.size):
+        extra = {"mask": anything if mask is None else mask[slot]} if takes_mask else {}
+        chosen.append(function(observations.join(tuple(part[slot] for part in obs)), **extra))
+    try:
+        columns = zip(zip(*map(actions.split, chosen), strict=True), actions.parts, strict=True)
+        return tuple(
+            np.reshape(column, (envs.size, *part.shape)).astype(part.space.dtype, casting="same_kind")
+            for column, part in columns
+        )
+    except (LookupError, TypeError, ValueError) as error:
+        raise UsageError(f"The action {chosen[0]!r} does not fit the space {actions.space}.") from error

@@ -24,7 +24,7 @@ def load(path: PathLike, *, best: bool = False, network: Any = None) -> Policy:
         raise UsageError(
             f"There is no policy at {file}." + best * " A run keeps its best only with eval_every."
         )
-    return load_policy(file, network)
+    return Policy(*load_policy(file, network))
 
 
 def loaded(policy: Any) -> Any:

@@ -2,50 +2,62 @@
 
 import contextlib
 import functools
-import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
+from matinee.aliases import Space
 from matinee.config.settings import SEED
 from matinee.errors import RunError, UsageError
 from matinee.networks.agent import Networks
 from matinee.networks.heads import noise_sizes
 from matinee.networks.normalizers import Normalizers
 from matinee.runtime import devices
-from matinee.spaces import Parts
+from matinee.runtime.compile_cache import Executable, compiled
+from matinee.runtime.packing import Packed, pack
+from matinee.spaces import Parts, Spaces
+from matinee.storage.files import PathLike, destination, make_folder
+from matinee.storage.policy_file import StoredPolicy, own_classes, save_policy
+
+MOST_FORMS = 16  # of calls, such as batch sizes, whose compiled code a policy holds on to
+
+Weights = tuple[Networks, Normalizers]
 
 
 def choose(
-    networks: Networks, normalizers: Normalizers, obs: Parts, memory: Array | None, noise: Array | None = None
+    weights: Weights, obs: Parts, memory: Array | None, noise: Array | None = None
 ) -> tuple[Parts, Array | None]:
-    """The parts of the action, and the next memory. A mask may follow the parts of `obs`."""
-    policy, _, memory = networks(normalizers.features(obs), memory)
+    """The parts of the action, and the next memory. `obs` has the actor's parts, and then any mask."""
+    networks, normalizers = weights
+    observations, parts = normalizers.spaces.observations, [*obs]
+    seen = next(
+        part for position, part in enumerate(observations.parts) if position not in observations.private
+    )
+    batch_shape = obs[0].shape[: obs[0].ndim - len(seen.shape)]
+    for position in sorted(observations.private):  # only the critic reads these, and the compiler drops it
+        part = observations.parts[position]
+        parts.insert(position, jnp.zeros(batch_shape + part.shape, part.dtype))
+    policy, _, memory = networks(normalizers.features(tuple(parts)), memory)
     return normalizers.spaces.actions.decode(policy.mode() if noise is None else policy.sample(noise)), memory
 
 
-@functools.lru_cache(maxsize=2 * devices.MOST_LOADED)
-def _compile(tree: Any) -> tuple[Callable[..., Any], Callable[..., Array]]:
-    """Functions of the bare arrays, which are several times quicker to call than functions of modules."""
+def _choose(weights: Packed[Weights], obs: Parts, memory: Array | None, noise: Array | None) -> PyTree:
+    return choose(weights.unpack(), obs, memory, noise)
 
-    def act(leaves: list[Array], obs: Parts, memory: Array | None, noise: Array | None) -> Any:
-        networks, normalizers = tree.unflatten(leaves)
-        return choose(networks, normalizers, obs, memory, noise)
 
-    def value(leaves: list[Array], obs: Parts, memory: Array | None) -> Any:
-        networks, normalizers = tree.unflatten(leaves)
-        return (
-            networks(normalizers.features(obs), memory)[1] * normalizers.reward_scale
-            + normalizers.value_offset
-        )
-
-    return jax.jit(devices.usual_rules(act)), jax.jit(devices.usual_rules(value))
+def _value(weights: Packed[Weights], obs: Parts, memory: Array | None) -> Array:
+    networks, normalizers = weights.unpack()
+    return (
+        networks(normalizers.features(obs), memory)[1] * normalizers.reward_scale + normalizers.value_offset
+    )
 
 
 class Policy:
@@ -62,9 +74,18 @@ class Policy:
         self.memory_size = networks.architecture.memory_size
 
     @functools.cached_property
-    def weights(self) -> tuple[Networks, Normalizers]:
+    def weights(self) -> Weights:
         networks, normalizers = jax.tree.unflatten(self._tree, self.leaves)
         return networks, normalizers
+
+    @property
+    def stored(self) -> StoredPolicy:
+        return StoredPolicy(*self.weights, self.masked)
+
+    @functools.cached_property
+    def acting_spaces(self) -> Spaces:
+        """Its spaces without the keys that only the critic reads."""
+        return self.spaces.without(self.spaces.critic_only)
 
     def unstacked(self) -> list["Policy"]:
         """One for each row of weights that are stacked. It makes no modules, which would take far longer."""
@@ -73,35 +94,32 @@ class Policy:
             vars(policy).update(vars(self), leaves=[leaf[row, ...] for leaf in self.leaves])
         return policies
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # Copies, and other processes, need the weights and not this one's device.
-        return Policy, (*self.weights, self.masked)
+        return Policy, tuple(self.stored)
 
     def __repr__(self) -> str:
         return f"Policy({self.observation_space} -> {self.action_space})"
 
-    def save(self, file: str | os.PathLike[str]) -> Path:
+    def save(self, file: PathLike) -> Path:
         """Write a policy file, which `load` reads. Its name must end in .safetensors."""
-        from matinee.storage.files import destination, make_folder  # which need this class
-        from matinee.storage.policy_file import save_policy
-
         path = destination("file", file, [".safetensors"])
         make_folder(path.parent)
         try:
-            save_policy(self, path)
+            save_policy(self.stored, path)
         except OSError as error:
             raise RunError(f"Could not save {path} ({error}). Any earlier file there is whole.") from error
         return path
 
     @property
-    def observation_space(self) -> gym.Space[Any]:
+    def observation_space(self) -> Space:
         return self.spaces.observations.space
 
     @property
-    def action_space(self) -> gym.Space[Any]:
+    def action_space(self) -> Space:
         return self.spaces.actions.space
 
-    def __call__(self, obs: Any, *, mask: Any = None) -> Any:
+    def __call__(self, obs: object, *, mask: object = None) -> Any:
         """The most likely action."""
         if self.memory_size:
             message = "This policy has memory, which policy(obs) forgets at each step. Use policy.step."
@@ -109,47 +127,51 @@ class Policy:
         return self._act(obs, None, mask, None)[0]
 
     def sample(
-        self, obs: Any, seed: int | np.random.Generator | None = None, *, mask: Any = None, memory: Any = None
+        self,
+        obs: object,
+        seed: int | np.random.Generator | None = None,
+        *,
+        mask: object = None,
+        memory: ArrayLike | None = None,
     ) -> Any:
         """An action drawn as in training."""
         if not isinstance(seed, np.random.Generator | None):
             seed = SEED.check("seed", seed)
         return self._act(obs, memory, mask, np.random.default_rng(seed))[0]
 
-    def step(self, obs: Any, memory: Any = None, *, mask: Any = None) -> tuple[Any, Any]:
+    def step(
+        self, obs: object, memory: ArrayLike | None = None, *, mask: object = None
+    ) -> tuple[Any, np.ndarray | None]:
         """The most likely action, and the memory to pass in next. None, or zeros, begins an episode."""
         return self._act(obs, memory, mask, None)
 
-    def value(self, obs: Any, memory: Any = None) -> Any:
+    def value(self, obs: object, memory: ArrayLike | None = None) -> Any:
         """The critic's estimate of the discounted return from here, in the environment's reward units."""
-        _, value, leaves = self._compiled
-        parts, batch_shape = self._read(obs)
-        return np.array(value(leaves, parts, self._read_memory(memory, batch_shape)))[()]
+        parts, batch_shape = _read(self.spaces, obs)
+        arguments = self.packed, parts, self._read_memory(memory, batch_shape)
+        return np.array(self.compile(_value, (), arguments)(*arguments))[()]
 
-    def act_unchecked(
-        self, parts: Parts, memory: Any, rng: np.random.Generator | None = None
-    ) -> tuple[Parts, Any]:
-        """From the parts of observations, with any mask after them, to the parts of actions."""
-        act, _, leaves = self._compiled
-        noise = None
-        if rng is not None:
-            batch_shape = parts[0].shape[: parts[0].ndim - len(self.spaces.observations.parts[0].shape)]
-            gumbel, normal = ((*batch_shape, size) for size in noise_sizes(self.spaces.actions))
-            noise = np.concatenate([rng.gumbel(size=gumbel), rng.normal(size=normal)], -1, dtype=np.float32)
-        action, memory = act(leaves, parts, memory, noise)
-        return self.spaces.actions.to_numpy(action), None if memory is None else np.array(memory)
+    def draw_noise(self, rng: np.random.Generator, batch_shape: tuple[int, ...]) -> np.ndarray:
+        gumbel, normal = ((*batch_shape, size) for size in noise_sizes(self.spaces.actions))
+        return np.concatenate([rng.gumbel(size=gumbel), rng.normal(size=normal)], -1, dtype=np.float32)
 
     @functools.cached_property
-    def _compiled(self) -> tuple[Callable[..., Any], Callable[..., Array], list[Array]]:
-        return *_compile(self._tree), jax.device_put(self.leaves, devices.cpu())
+    def packed(self) -> Packed[Weights]:
+        return devices.put(pack(self.weights, xp=np), devices.cpu())
 
-    def _read(self, obs: Any) -> tuple[Parts, tuple[int, ...]]:
-        parts, batch_shape = self.spaces.observations.read(obs)
-        if fault := self.spaces.observations.fault(parts):
-            raise UsageError(f"The {fault[1]}.")
-        return parts, batch_shape
+    def compile(
+        self, function: Callable[..., PyTree], static: tuple[Hashable, ...], arguments: PyTree
+    ) -> Executable[PyTree]:
+        networks = self.weights[0]
+        has_user_code = callable(networks.architecture.network) or bool(own_classes(networks))
+        return compiled(function, static, arguments, devices.cpu(), has_user_code=has_user_code)
 
-    def _read_memory(self, memory: Any, batch_shape: tuple[int, ...]) -> np.ndarray | None:
+    @functools.cached_property
+    def _choosers(self) -> dict[Hashable, Callable[..., list[Array]]]:
+        """By the form of a call. Looking one up in the compile cache would take longer than running it."""
+        return {}
+
+    def _read_memory(self, memory: ArrayLike | None, batch_shape: tuple[int, ...]) -> np.ndarray | None:
         shape = (*batch_shape, self.memory_size)
         if memory is not None and np.shape(memory) != shape:
             raise UsageError(
@@ -159,18 +181,34 @@ class Policy:
             return None
         return np.zeros(shape, np.float32) if memory is None else np.asarray(memory, np.float32)
 
-    def _read_mask(self, mask: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
+    def _read_mask(self, mask: object, batch_shape: tuple[int, ...]) -> np.ndarray:
         actions = self.spaces.actions
         if batch_shape and isinstance(mask, list | tuple | np.ndarray) and (len(mask),) == batch_shape:
             with contextlib.suppress(UsageError):  # or else it is one mask for all, and as long by chance
                 return np.array([actions.read_mask(each) for each in mask])
         return np.broadcast_to(actions.read_mask(mask), (*batch_shape, actions.num_logits))
 
-    def _act(self, obs: Any, memory: Any, mask: Any, rng: np.random.Generator | None) -> tuple[Any, Any]:
-        parts, batch_shape = self._read(obs)
+    def _act(
+        self, obs: object, memory: ArrayLike | None, mask: object, rng: np.random.Generator | None
+    ) -> tuple[object, np.ndarray | None]:
+        parts, batch_shape = _read(self.acting_spaces, obs)
         if mask is not None:
             parts = (*parts, self._read_mask(mask, batch_shape))
         elif self.masked and not self.spaces.findings.mask:
             warnings.warn("This policy was trained with action masks. Pass it mask=.", stacklevel=3)
-        action, memory = self.act_unchecked(parts, self._read_memory(memory, batch_shape), rng)
-        return self.spaces.actions.join(action), memory
+        memory, noise = self._read_memory(memory, batch_shape), rng and self.draw_noise(rng, batch_shape)
+        form = batch_shape, mask is None, noise is None
+        if form not in self._choosers:
+            if len(self._choosers) >= MOST_FORMS:
+                self._choosers.clear()
+            self._choosers[form] = self.compile(_choose, (), (self.packed, parts, memory, noise)).code
+        given = [array for array in (memory, noise) if array is not None]
+        results, actions = self._choosers[form](*self.packed.arrays, *parts, *given), self.spaces.actions
+        return actions.join(actions.to_numpy(results)), None if memory is None else np.array(results[-1])
+
+
+def _read(spaces: Spaces, obs: object) -> tuple[Parts, tuple[int, ...]]:
+    parts, batch_shape = spaces.observations.read(obs)
+    if fault := spaces.observations.fault(parts):
+        raise UsageError(f"The {fault[1]}.")
+    return parts, batch_shape

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from matinee.config.off_policy import OffPolicy
 from matinee.envs.rollout import Rollout
-from jaxtyping import PyTree
 from matinee.ops.extreme_rewards import Tempering
 from matinee.ops.returns import n_step_return
 from matinee.spaces import Parts, Spaces

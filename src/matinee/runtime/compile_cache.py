@@ -5,8 +5,8 @@ and the shapes of the others. One that holds the user's code is traced, and foun
 """
 
 import collections
-import functools
 import contextlib
+import functools
 import re
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -108,7 +108,9 @@ class _Call(NamedTuple):
         flat.__name__ = self.function.__name__
         numbered = self.structure.unflatten(range(len(self.forms)))
         jitted = devices.jit(flat, jax.tree.leaves([numbered[position] for position in self.donated]))
-        shapes = [jax.ShapeDtypeStruct(*form, sharding=SingleDeviceSharding(self.device)) for form in self.forms]
+        shapes = [
+            jax.ShapeDtypeStruct(*form, sharding=SingleDeviceSharding(self.device)) for form in self.forms
+        ]
         with garbage.paused(), jax.disable_jit(False):
             return jitted.trace(*shapes).lower(), structures[0]
 
@@ -122,7 +124,9 @@ def _executable(call: _Call, has_user_code: bool) -> Executable[PyTree]:
     name = None
     if cache_folder.folder() and not has_user_code and not is_debugged:
         function = call.function.__module__, call.function.__qualname__
-        name = call.file_name((digest.own_code(function[0]), function, call.static, call.structure, call.forms))
+        name = call.file_name(
+            (digest.own_code(function[0]), function, call.static, call.structure, call.forms)
+        )
         if entry := cache_folder.read(name):
             return Executable(_compilers.submit(_load, entry.code, call.device), *entry.result)
     lowered, structure = call.lower()

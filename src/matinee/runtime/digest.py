@@ -2,14 +2,13 @@
 
 import functools
 import hashlib
-import marshal
 import os
 import re
 import sys
 import types
 import zlib
-from pathlib import Path
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +21,9 @@ from matinee.runtime import devices
 from matinee.runtime.devices import Device
 
 LIBRARIES = ("jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium")
-UNRELATED_SETTINGS = re.compile(r"compilation_cache|persistent_cache|^jax_platform|^jax_log|^jax_pallas|^jax_mosaic")
+UNRELATED_SETTINGS = re.compile(
+    r"compilation_cache|persistent_cache|^jax_platform|^jax_log|^jax_pallas|^jax_mosaic"
+)
 
 
 def of_text(thing: object) -> str:
@@ -77,12 +78,16 @@ def _members(kind: type) -> object:
 
 def _content(value: object) -> object:
     match value:
-        case bool() | int() | float() | str() | np.generic():
+        case bool() | int() | float() | str() | slice() | np.generic():
             return value
         case np.ndarray():
             return value.tobytes()
         case tuple() | list():
             return [_content(item) for item in value]
+        case frozenset():
+            return sorted(map(repr, value))
+        case types.CodeType():
+            return _code(value)
         case dict():
             return [(_content(key), _content(item)) for key, item in list(value.items())]
         case property():
@@ -97,7 +102,7 @@ def _content(value: object) -> object:
 
 @functools.cache
 def _code(code: types.CodeType) -> int:
-    return zlib.crc32(marshal.dumps(code, 2))  # later versions of the format depend on reference counts
+    return zlib.crc32(code.co_code + repr((code.co_names, _content(code.co_consts))).encode())
 
 
 def traced_digest(function: Callable[..., PyTree], *arguments: PyTree) -> str:

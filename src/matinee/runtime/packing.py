@@ -7,13 +7,14 @@ small arrays and taking a hundred back. Packing makes SAC on Gymnasium's Pendulu
 import dataclasses
 import math
 from types import ModuleType
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import PyTreeDef
+from jaxtyping import PyTree
 
 Tree = TypeVar("Tree")
 
@@ -39,23 +40,40 @@ class Packed(Generic[Tree]):
     places: tuple[Place, ...] = dataclasses.field(metadata={"static": True})
 
     def unpack(self) -> Tree:
-        leaves = []
-        for array, start, shape, key_kind in self.places:
-            leaf = self.arrays[array]
-            leaf = leaf if start is None else leaf[start : start + math.prod(shape)].reshape(shape)
-            leaves.append(jax.random.wrap_key_data(leaf, impl=key_kind) if key_kind else leaf)
+        leaves = [
+            jax.random.wrap_key_data(leaf, impl=place.key_kind) if place.key_kind else leaf
+            for leaf, place in zip(self._leaves(self.arrays), self.places, strict=True)
+        ]
         tree: Tree = self.structure.unflatten(leaves)
         return tree
 
     def unpack_on_host(self) -> Tree:
-        """Joined leaves come as NumPy copies, since slicing them on the device would compile."""
+        """Joined leaves come as NumPy copies, as slicing them on the device would compile, and keys as data."""
         joined = {place.array for place in self.places if place.start is not None}
         arrays = [np.array(array) if at in joined else array for at, array in enumerate(self.arrays)]
-        return dataclasses.replace(self, arrays=arrays).unpack()  # type: ignore[arg-type]
+        tree: Tree = self.structure.unflatten(self._leaves(arrays))
+        return tree
+
+    def _leaves(self, arrays: list[PyTree]) -> list[Array]:
+        """The arrays may have a leading axis, of stacked runs."""
+        return [
+            arrays[at]
+            if start is None
+            else arrays[at][..., start : start + math.prod(shape)].reshape(arrays[at].shape[:-1] + shape)
+            for at, start, shape, _ in self.places
+        ]
+
+    def refilled(self, tree: Tree) -> Self:
+        """The reverse of `unpack_on_host`."""
+        groups: list[list[PyTree]] = [[] for _ in self.arrays]
+        for leaf, (at, start, _, _) in zip(jax.tree.leaves(tree), self.places, strict=True):
+            groups[at].append(leaf if start is None else np.reshape(leaf, (*self.arrays[at].shape[:-1], -1)))
+        arrays = [np.concatenate(group, axis=-1) if len(group) > 1 else group[0] for group in groups]
+        return dataclasses.replace(self, arrays=arrays)
 
 
-def pack(tree: Tree, largest_joined: int = LARGEST_JOINED, xp: ModuleType = jnp) -> Packed[Tree]:
-    """Join the leaves of up to so many entries. `xp` is NumPy to do that outside compiled code."""
+def pack(tree: Tree, xp: ModuleType = jnp) -> Packed[Tree]:
+    """`xp` is NumPy to pack outside compiled code."""
     leaves, structure = jax.tree.flatten(tree)
     groups: dict[object, list[Array]] = {}  # by dtype, or for a leaf that stays apart by its number
     places = []
@@ -63,7 +81,7 @@ def pack(tree: Tree, largest_joined: int = LARGEST_JOINED, xp: ModuleType = jnp)
         leaf = leaf if hasattr(leaf, "dtype") else xp.asarray(leaf)
         key_kind = None if isinstance(leaf.dtype, np.dtype) else str(jax.random.key_impl(leaf))
         leaf = jax.random.key_data(leaf) if key_kind else leaf
-        is_joined = 0 < leaf.size <= largest_joined
+        is_joined = 0 < leaf.size <= LARGEST_JOINED
         name = leaf.dtype.name if is_joined else number
         group = groups.setdefault(name, [])
         start = sum(earlier.size for earlier in group) if is_joined else None

@@ -125,7 +125,9 @@ class Spaces:
         findings = Findings.from_data(data["findings"])
         return cls(rebuild(data["observation"]), rebuild(data["action"]), findings=findings)
 
-    def _changed(self, network: object, findings: Findings, exact: bool, critic_only: tuple[str, ...]) -> "Spaces":
+    def _changed(
+        self, network: object, findings: Findings, exact: bool, critic_only: tuple[str, ...]
+    ) -> "Spaces":
         return Spaces(self.observations.space, self.actions.space, network, findings, exact, critic_only)
 
     def seen_by(self, network: object, critic_only: tuple[str, ...] | None = None) -> "Spaces":

@@ -97,7 +97,12 @@ class Observations(Nest):
     """The parts of an observation, and which network reads each of them in which way."""
 
     def __init__(
-        self, space: gym.Space[Any], network: object, findings: Findings, exact: bool, critic_only: Sequence[str]
+        self,
+        space: gym.Space[Any],
+        network: object,
+        findings: Findings,
+        exact: bool,
+        critic_only: Sequence[str],
     ) -> None:
         super().__init__(space)
         self.parts = tuple(_as_found(at, part, findings, exact) for at, part in enumerate(self.parts))
@@ -134,7 +139,9 @@ class Observations(Nest):
 
     def _check_critic_only(self, keys: Sequence[str], findings: Findings) -> None:
         if not isinstance(self.space, gym.spaces.Dict):
-            raise UsageError(f"critic_only names keys of a Dict observation, and this is {self.space!r:.200}.")
+            raise UsageError(
+                f"critic_only names keys of a Dict observation, and this is {self.space!r:.200}."
+            )
         known = [str(key) for key in self.space]
         for key in keys:
             if key not in known:
@@ -152,9 +159,13 @@ class Observations(Nest):
         spans = zip(self.quantities, itertools.pairwise(edges), strict=True)
         columns = tuple(slice(*span) for at, span in spans if at in positions)
         categories = tuple(at for at in sorted(positions) if self.parts[at].categories)
-        view = View(columns, categories, tuple(image for image in self.images if image.position in positions), 0)
+        view = View(
+            columns, categories, tuple(image for image in self.images if image.position in positions), 0
+        )
         one_hots = sum(count for at in categories for _, count in self.parts[at].categories)
-        return view._replace(size=sum(span.stop - span.start for span in columns) + one_hots + view.num_pixels)
+        return view._replace(
+            size=sum(span.stop - span.start for span in columns) + one_hots + view.num_pixels
+        )
 
     def empty(self, *batch_shape: int) -> Parts:
         return tuple([np.zeros(batch_shape + part.shape, part.dtype) for part in self.parts])

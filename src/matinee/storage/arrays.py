@@ -3,25 +3,19 @@
 from collections.abc import MutableMapping, Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
 from matinee.errors import UsageError
-from matinee.runtime.devices import Device
 from matinee.storage.names import named
 
 Arrays = MutableMapping[str, np.ndarray]
 BLOCK = 4096  # rows
 
 
-def _is_key(leaf: jax.Array) -> bool:
-    return bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
-
-
 def to_arrays(tree: PyTree) -> dict[str, np.ndarray]:
     """Views, where the device allows. While one lives, updating its array copies it."""
-    return {name: np.asarray(jax.random.key_data(x) if _is_key(x) else x) for name, x in named(tree).items()}
+    return {name: np.asarray(leaf) for name, leaf in named(tree).items()}
 
 
 def trimmed(array: np.ndarray) -> np.ndarray:
@@ -38,7 +32,9 @@ def _misfit(name: str) -> UsageError:
     return UsageError(f"The checkpoint's {name} does not fit this environment and network.")
 
 
-def _padded(name: str, array: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> np.ndarray:
+def _padded(
+    name: str, array: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype[np.generic]
+) -> np.ndarray:
     form = (dtype, len(shape), shape[1:])
     if array is None or (array.dtype, array.ndim, array.shape[1:]) != form or array.shape > shape:
         raise _misfit(name)
@@ -53,20 +49,20 @@ def _padded(name: str, array: np.ndarray | None, shape: tuple[int, ...], dtype: 
     return whole
 
 
-def refilled(tree: PyTree, saved: Sequence[Arrays], device: Device, stacked: bool = False) -> PyTree:
+def refilled(tree: PyTree, saved: Sequence[Arrays], stacked: bool = False) -> PyTree:
     """A tree like this one, which is used up, from the arrays of one run, or of several if `stacked`.
 
     It goes leaf by leaf, so that a replay buffer is never in memory twice.
     """
     leaves = []
     for name, leaf in named(tree).items():
-        impl = jax.random.key_impl(leaf) if _is_key(leaf) else None
-        plain = leaf if impl is None else jax.random.key_data(leaf)
-        rows = [_padded(name, arrays.pop(name, None), plain.shape[stacked:], plain.dtype) for arrays in saved]
-        if isinstance(plain, jax.Array):
-            plain.delete()
-        array = jax.device_put(np.stack(rows) if stacked else rows[0], device, may_alias=False)
-        leaves.append(array if impl is None else jax.random.wrap_key_data(array, impl=impl))
+        rows = [_padded(name, arrays.pop(name, None), leaf.shape[stacked:], leaf.dtype) for arrays in saved]
+        array = np.stack(rows) if stacked else rows[0]
+        if isinstance(leaf, jax.Array):
+            device = leaf.sharding
+            leaf.delete()
+            array = jax.device_put(array, device, may_alias=False)
+        leaves.append(array)
     for name in (name for arrays in saved for name in arrays):
         raise _misfit(name)
     return jax.tree.unflatten(jax.tree.structure(tree), leaves)

@@ -4,15 +4,15 @@ import dataclasses
 import functools
 import platform
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Self
-from matinee.aliases import Json
 
 import tomlkit
 
 from matinee.algorithms.registry import learner_type
+from matinee.aliases import Json
 from matinee.config.base import Config
 from matinee.config.catalog import ALGORITHMS
 from matinee.config.env_record import EnvRecord
@@ -103,9 +103,7 @@ class Description:
                 f"mt.resume({str(folder)!r}, algorithm=...)"
             )
         settings["network"] = named_network(str(settings.get("network")), network)
-        absent: Json = {
-            name: None for name, setting in settings_of(kind).items() if setting.optional
-        }
+        absent: Json = {name: None for name, setting in settings_of(kind).items() if setting.optional}
         return kind(**absent | settings)
 
 

@@ -20,15 +20,12 @@ from matinee.storage.files import (
     CURVE,
     OUTCOME,
     POLICY,
-    SEARCH,
-    SWEEP,
     make_folder,
     write_text,
 )
-from matinee.storage.logs import Outcome, check_episodes
-from matinee.storage.plots import plot_run
+from matinee.storage.logs import Outcome
 from matinee.storage.policy_file import StoredPolicy, save_policy
-from matinee.storage.tables import TABLES, Columns, as_csv, read_csv
+from matinee.storage.tables import TABLES, Columns, as_csv
 from matinee.storage.tensorboard import TensorBoard
 
 LOCK = ".lock"
@@ -137,7 +134,12 @@ class RunFolder:
                 self._board.add(rows)
 
     def save(
-        self, policy: StoredPolicy, best: StoredPolicy | None, checkpoint: Checkpoint | None, steps: int, logs: Mapping[str, Columns]
+        self,
+        policy: StoredPolicy,
+        best: StoredPolicy | None,
+        checkpoint: Checkpoint | None,
+        steps: int,
+        logs: Mapping[str, Columns],
     ) -> None:
         """The most valuable file first. The checkpoint is by far the largest, and likeliest to fail."""
         writers = {POLICY: functools.partial(save_policy, policy, steps=steps)}

@@ -6,14 +6,15 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from matinee.aliases import Json
-from numpy.typing import ArrayLike
 from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from matinee.aliases import Json
 from matinee.errors import UsageError
 from matinee.storage.description import Description
+from matinee.storage.episodes import Episodes
 from matinee.storage.files import (
     CHECKPOINT,
     CONFIG,
@@ -25,7 +26,6 @@ from matinee.storage.files import (
     write_text,
 )
 from matinee.storage.tables import read_csv
-from matinee.storage.episodes import Episodes
 
 FINAL_SHARE = 0.1  # of a run, from which its final return is taken
 

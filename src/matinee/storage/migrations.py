@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import jax.numpy as jnp
 import numpy as np
 
+from matinee.algorithms.scaling import LONGEST_STRETCH, SHORTEST_STRETCH, STRETCHES, Monitors
+from matinee.aliases import Json
 from matinee.config.off_policy import LOWEST_ENTROPY
 from matinee.ops.extreme_rewards import NO_LIMIT, RewardMonitor
 from matinee.ops.outliers import ObservationMonitor
 from matinee.spaces import Findings, Spaces
 from matinee.storage.arrays import to_arrays
-from matinee.aliases import Json
-from matinee.algorithms.scaling import LONGEST_STRETCH, SHORTEST_STRETCH, STRETCHES, Monitors
 
 Tensors = dict[str, np.ndarray]
 

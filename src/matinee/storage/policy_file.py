@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
-from jaxtyping import PyTree
 
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from matinee.config.env_record import callable_name
 from matinee.errors import NotNamed, UsageError
@@ -19,8 +19,8 @@ from matinee.networks.layers import Architecture, CustomTorso
 from matinee.networks.normalizers import Normalizers
 from matinee.spaces import Spaces
 from matinee.storage import migrations
-from matinee.storage.names import named
 from matinee.storage.files import load_tensors, read_header, reading, save_tensors
+from matinee.storage.names import named
 
 CUSTOM = "custom:"  # and then its name, is what a file calls a torso of the user's
 NETWORKS: dict[str, Callable[..., Networks]] = {
@@ -54,7 +54,9 @@ def weights_by_name(networks: Networks, normalizers: Normalizers) -> dict[str, n
     return named({"networks": networks, "normalizers": normalizers})
 
 
-def with_tensors(like: tuple[Networks, Normalizers], tensors: Mapping[str, np.ndarray]) -> tuple[Networks, Normalizers]:
+def with_tensors(
+    like: tuple[Networks, Normalizers], tensors: Mapping[str, np.ndarray]
+) -> tuple[Networks, Normalizers]:
     """Weights of the same shapes. Those of `like` are never read, and may be only shapes."""
     expected = weights_by_name(*like)
     found, wanted = ({(name, x.shape, x.dtype) for name, x in side.items()} for side in (tensors, expected))
@@ -108,7 +110,9 @@ def load_policy(path: Path, network: PyTree) -> StoredPolicy:
             description["architecture"] = migrations.settings_from_1(description["architecture"])
             description["spaces"] = migrations.spaces_from_1(description["spaces"])
             tensors = migrations.normalizers_from_1(tensors, "normalizers.")
-        fields = {name: tuple(x) if isinstance(x, list) else x for name, x in description["architecture"].items()}
+        fields = {
+            name: tuple(x) if isinstance(x, list) else x for name, x in description["architecture"].items()
+        }
         own = description.get("own_classes", [])
         make, network = network if isinstance(network, tuple) else (network, None) if own else (None, network)
         if own and make is None:
@@ -120,7 +124,9 @@ def load_policy(path: Path, network: PyTree) -> StoredPolicy:
                 f"{path} has networks of the kind {architecture.kind!r}, unknown to this Matinee."
             )
         architecture.check()
-        spaces = Spaces.from_data(description["spaces"]).seen_by(architecture.network, architecture.critic_only)
+        spaces = Spaces.from_data(description["spaces"]).seen_by(
+            architecture.network, architecture.critic_only
+        )
         switches = [
             description[name] for name in ("normalize_observations", "normalize_rewards", "center_rewards")
         ]

@@ -37,7 +37,14 @@ class Collected(NamedTuple):
 
 
 def _collect(
-    program: Program, on_cpu: bool, caller: Array, hyperparameters: Array, snapshot: Snapshot, key_data: Array, obs: Parts, carry: PyTree
+    program: Program,
+    on_cpu: bool,
+    caller: Array,
+    hyperparameters: Array,
+    snapshot: Snapshot,
+    key_data: Array,
+    obs: Parts,
+    carry: PyTree,
 ) -> tuple[PyTree, tuple[Array, PyTree]]:
     """The actor's next carry, and its actions and extras."""
     learner = program.learner(hyperparameters)
@@ -55,7 +62,9 @@ def _collect(
 class Collector:
     """Plays a job's N environments. It is made from the shapes of a snapshot, and of the actor's carry."""
 
-    def __init__(self, job: Job, envs: VectorEnvironment, snapshot: Snapshot, carry: PyTree, device: Device) -> None:
+    def __init__(
+        self, job: Job, envs: VectorEnvironment, snapshot: Snapshot, carry: PyTree, device: Device
+    ) -> None:
         program, spaces = job.program, job.program.spaces
         self._envs, self._length, self.has_begun = envs, job.config.rollout_shape[0], False
         self._hyperparameters = devices.put(program.hyperparameters(job.config), device)
@@ -110,7 +119,9 @@ class Collector:
             return [rows[row - 1] for rows in replies]
 
         try:
-            self._carry, chosen = calling(step, self._scan, self._hyperparameters, snapshot, noise_key, self._obs, self._carry)
+            self._carry, chosen = calling(
+                step, self._scan, self._hyperparameters, snapshot, noise_key, self._obs, self._carry
+            )
         finally:
             envs.check(log, row)  # a bad value comes before whatever it led to
         self._obs = tuple([rows[-1] for rows in inputs])
@@ -123,5 +134,11 @@ class Collector:
 
     def _rollout(self, log: StepLog, action: Array, extras: PyTree) -> Rollout:
         obs = tuple([rows[:-1] for rows in self._inputs(log)])
-        outcomes: list[PyTree] = [log.reward.astype(np.float32), log.terminated, log.truncated, log.next_obs, log.valid]
+        outcomes: list[PyTree] = [
+            log.reward.astype(np.float32),
+            log.terminated,
+            log.truncated,
+            log.next_obs,
+            log.valid,
+        ]
         return Rollout(obs, action, extras, *outcomes)

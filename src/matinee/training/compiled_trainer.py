@@ -79,7 +79,9 @@ def iteration(
         shape,
     )
     rollout = Rollout(obs, action, extras, **outcome._asdict(), valid=jnp.ones(shape, bool))
-    state, result = update(learner.config, learn, state._replace(key=key, carry=carry), rollout, learn_key, progress)
+    state, result = update(
+        learner.config, learn, state._replace(key=key, carry=carry), rollout, learn_key, progress
+    )
     return (state, slots), Entry(rollout.reward, rollout.done, faults.find(learner.spaces, rollout)), result
 
 
@@ -96,10 +98,14 @@ def chunk(
 
     def logged(index: Array, carried: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
         running, row = once(carried[0], progress[index])
-        return running, jax.tree.map(lambda rows, x: jax.lax.dynamic_update_index_in_dim(rows, x, index, 0), carried[1], row)
+        return running, jax.tree.map(
+            lambda rows, x: jax.lax.dynamic_update_index_in_dim(rows, x, index, 0), carried[1], row
+        )
 
     first = running[0].unpack(), running[1].unpack()
-    log = jax.tree.map(lambda x: jnp.zeros((len(progress), *x.shape), x.dtype), once.eval_shape(first, progress[0])[1])
+    log = jax.tree.map(
+        lambda x: jnp.zeros((len(progress), *x.shape), x.dtype), once.eval_shape(first, progress[0])[1]
+    )
     (state, slots), log = jax.lax.fori_loop(0, rollouts, logged, (first, log))
     return (pack(state), pack(slots)), log
 
@@ -140,8 +146,12 @@ class CompiledTrainer(Trainer):
             self._chunk = self._compile(chunk, (begin.shapes, self._schedule(0), np.int32(0)), donated=[1])
         self._state, self._slots = begin(self._inputs, *untrained)
 
-    def _compile(self, function: Callable[..., PyTree], arguments: Sequence[PyTree], donated: Sequence[int] = ()) -> Executable[PyTree]:
-        return self.job.program.compile(function, [self._static], (self._inputs, *arguments), self.device, donated)
+    def _compile(
+        self, function: Callable[..., PyTree], arguments: Sequence[PyTree], donated: Sequence[int] = ()
+    ) -> Executable[PyTree]:
+        return self.job.program.compile(
+            function, [self._static], (self._inputs, *arguments), self.device, donated
+        )
 
     def _schedule(self, steps: int) -> np.ndarray:
         return self.job.progress(steps + self.job.config.rollout_size * np.arange(chunk_capacity(self.job)))
@@ -155,7 +165,9 @@ class CompiledTrainer(Trainer):
             return trace_of(entries, [metrics], self.policy(), steps)
         log, rows = [], []
         for progress in schedule[:rollouts]:
-            (state, self._slots), entry, prepared = self._prepare(self._inputs, (self._state, self._slots), progress)
+            (state, self._slots), entry, prepared = self._prepare(
+                self._inputs, (self._state, self._slots), progress
+            )
             self._two_cores.start(state, prepared)
             log.append([np.asarray(column) for column in entry])
             self._state, metrics = self._two_cores.finish()
@@ -172,8 +184,8 @@ class CompiledTrainer(Trainer):
         return to_arrays(self._whole())
 
     def restore(self, saved: Arrays) -> None:
-        whole = refilled(self._whole(), [saved], self.device)
-        state, self._slots = pack(whole["training"], xp=np), pack(whole["envs"], xp=np)
+        whole = refilled(self._whole(), [saved])
+        state, self._slots = self._state.refilled(whole["training"]), self._slots.refilled(whole["envs"])
         self._state = self._compile(resume, [state], donated=[1])(self._inputs, state)
 
     def close(self) -> None:

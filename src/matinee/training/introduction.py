@@ -12,7 +12,7 @@ from matinee.spaces import Spaces
 
 def introduction(config: Config, settings: str, source: Source) -> list[str]:
     """Two or three lines. `settings` says where the config came from."""
-    spaces, name = source.spaces.seen_by(config.network), type(config).__name__
+    spaces, name = source.spaces.seen_by(config.network, config.critic_only), type(config).__name__
     kind = {"compiled": "compiled ", "envpool": "EnvPool "}.get(source.record.backend, "")
     copies = _counted(config.rollout_shape[1], f"{kind}copy", f"{kind}copies")
     masks = "action masks are obeyed" if source.gives_masks or spaces.findings.mask else "no action masks"

@@ -4,16 +4,17 @@ import dataclasses
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import jax
 import numpy as np
 
+from matinee.algorithms.learner import Learner
 from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
 from matinee.envs.look.copies import Copies
-from matinee.envs.source import EnvLike, Source, open_env
+from matinee.envs.source import Backend, EnvLike, Source, open_env
 from matinee.networks.agent import Networks
 from matinee.spaces import Spaces
 from matinee.storage.description import Description
@@ -43,7 +44,13 @@ class Job:
     @classmethod
     def of(cls, config: Config, env: EnvLike, source: Source, options: Options) -> Self:
         """Raises a `UsageError` if the algorithm does not suit the spaces."""
-        return cls(config, *_program(config, source.spaces), env, source.record, source.is_ready_made, options)
+        return cls(
+            config, *_program(config, source.spaces), env, source.record, source.is_ready_made, options
+        )
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        Learner.REGISTRY[type(self.config)] = self.program.algorithm  # a new process may not know the user's
 
     def with_config(self, config: Config, spaces: Spaces | None = None) -> Self:
         program, weights = _program(config, spaces or self.program.spaces)
@@ -59,7 +66,14 @@ class Job:
 
     def open_env(self) -> AbstractContextManager[Source]:
         record, options = self.record, self.options
-        return open_env(self.env, record.kwargs, record.backend, options.workers, options.log_info, (self.seed,))
+        return open_env(
+            self.env,
+            record.kwargs,
+            cast(Backend, record.backend),
+            options.workers,
+            options.log_info,
+            (self.seed,),
+        )
 
     def untrained(self) -> tuple[Networks, np.ndarray]:
         """The networks that it starts with, and the data of its first random key."""
@@ -69,7 +83,9 @@ class Job:
 
     def progress(self, steps: int | np.ndarray) -> np.ndarray:
         """How far the learning rate's schedule has run after so many transitions."""
-        return np.asarray(np.minimum(steps / (self.config.schedule_steps or self.config.steps), 1), np.float32)
+        return np.asarray(
+            np.minimum(steps / (self.config.schedule_steps or self.config.steps), 1), np.float32
+        )
 
 
 def _program(config: Config, spaces: Spaces) -> tuple[Program, int]:

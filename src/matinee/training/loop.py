@@ -16,14 +16,14 @@ from matinee.training.compiled_trainer import CompiledTrainer
 from matinee.training.job import Job
 from matinee.training.pacing import ChunkSizer, SaveTimer
 from matinee.training.python_trainer import PythonTrainer
-from matinee.training.run import Run
+from matinee.training.run import Result
 from matinee.training.session import Session, Watch
 from matinee.training.setup import claimed, settled
 from matinee.training.trainer import Trainer, chunk_capacity
 
 
-def train(job: Job, source: Source, watch: Watch, stopping: threading.Event, turn: int = 0) -> Run:
-    """Carry out a job. Whatever ends it early is raised once the run is saved, and carries it."""
+def train(job: Job, source: Source, watch: Watch, stopping: threading.Event, turn: int = 0) -> Result:
+    """Carry out a job. Gives its run, or once that is saved the error that ended it, which carries the run."""
     started, job = time.perf_counter(), settled(job, source)
     with (
         claimed(job) as checkpoint,
@@ -40,13 +40,10 @@ def train(job: Job, source: Source, watch: Watch, stopping: threading.Event, tur
         session.open(checkpoint, trainer.KEEPS_EPISODES)
         try:
             _loop(trainer, session, watch, stopping)
-            result = session.end(trainer.halted_by or KeyboardInterrupt())
         except BaseException as error:  # the trainer's state may be gone, but not the last chunk's policy
             session.end(error, state_is_lost=True)
             raise
-    if isinstance(result, BaseException):
-        raise result
-    return result
+        return session.end(trainer.halted_by or KeyboardInterrupt())
 
 
 def _loop(trainer: Trainer, session: Session, watch: Watch, stopping: threading.Event) -> None:

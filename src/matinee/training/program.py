@@ -18,13 +18,13 @@ from matinee.algorithms.registry import learner_type
 from matinee.config.base import Config
 from matinee.config.settings import settings_of
 from matinee.envs.compiled import Static
+from matinee.envs.rollout import Act
 from matinee.networks.agent import Networks
 from matinee.networks.normalizers import Normalizers
 from matinee.runtime.compile_cache import Executable, compiled
 from matinee.runtime.devices import Device
 from matinee.runtime.digest import traced_digest
 from matinee.spaces import Parts, Spaces
-from matinee.envs.rollout import Act
 
 Result = TypeVar("Result")
 
@@ -93,7 +93,11 @@ class Program:
         donated: Sequence[int] = (),
     ) -> Executable[Result]:
         """`function(self, *static, *arguments)`, as a function of the arguments."""
-        is_users = bool(self.code) or callable(self.config.network) or not type(self.config).__module__.startswith("matinee.")
+        is_users = (
+            bool(self.code)
+            or callable(self.config.network)
+            or not type(self.config).__module__.startswith("matinee.")
+        )
         is_users |= any(isinstance(each, Static) and each.is_users for each in static)
         return compiled(function, (self, *static), arguments, device, donated, is_users)
 
@@ -148,7 +152,9 @@ def update(
     context = Context(normalizers, key, 1 - config.lr_decay * progress, rescaled)
     algorithm, result = learn(state.algorithm, rollout, context)
     normalizers, monitors = scaling.with_observations(normalizers, monitors, rollout)
-    return TrainingState(algorithm, normalizers, monitors.advanced(rollout), discounted, state.carry, state.key), result
+    return TrainingState(
+        algorithm, normalizers, monitors.advanced(rollout), discounted, state.carry, state.key
+    ), result
 
 
 def _try_out(program: Program, hyperparameters: Array, networks: Networks) -> PyTree:

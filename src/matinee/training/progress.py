@@ -6,9 +6,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from matinee.training.run import Job, Run
+from matinee.training.job import Job
+from matinee.training.run import Run
 
 LINE_EVERY_SECONDS = 5
 REDRAW_EVERY_SECONDS = 0.15
@@ -128,7 +129,7 @@ def _bar(total: int) -> Iterator[Show]:
             bar.update(task, completed=steps, description=status(), refresh=due)
         drawn = time.monotonic() if due else drawn
 
-    def step_aside(*arguments: Any, **keywords: Any) -> None:
+    def step_aside(*arguments: object, **keywords: object) -> None:
         """`breakpoint()` in an environment gets the terminal back, and stops in the caller's frame."""
         bar.stop()
         sys.breakpointhook = debugger

@@ -51,7 +51,9 @@ def start(program: Program, hyperparameters: Array, networks: Networks, key_data
 
 
 def _resume(program: Program, hyperparameters: Array, state: State) -> Beginning:
-    return _beginning(program, resumed_state(program.learner(hyperparameters), state.unpack(), new_episodes=True))
+    return _beginning(
+        program, resumed_state(program.learner(hyperparameters), state.unpack(), new_episodes=True)
+    )
 
 
 def snapshot(program: Program, hyperparameters: Array, packed: State) -> Snapshot:
@@ -95,15 +97,21 @@ class RolloutLearner(Trainer):
     def _collect(self, steps: int) -> Collected:
         """The rollout to learn from after `steps` transitions."""
 
-    def _compile(self, function: Callable[..., PyTree], *arguments: PyTree, donated: tuple[int, ...] = ()) -> Executable[PyTree]:
-        return self.job.program.compile(function, (), (self._hyperparameters, *arguments), self.device, donated)
+    def _compile(
+        self, function: Callable[..., PyTree], *arguments: PyTree, donated: tuple[int, ...] = ()
+    ) -> Executable[PyTree]:
+        return self.job.program.compile(
+            function, (), (self._hyperparameters, *arguments), self.device, donated
+        )
 
     def _compile_learning(self, rollout: Rollout) -> Executable[tuple[State, PyTree, Array]]:
         program, state = self.job.program, self._start.shapes[0]
         arguments = self._hyperparameters, state, rollout, self.job.progress(0)
         self._learn = program.compile(_learn, [self._in_lanes], arguments, self.device, donated=[1])
         if self._in_lanes:
-            self._two_cores = TwoCores(program, self._hyperparameters, state, self._learn.shapes[1], self.device)
+            self._two_cores = TwoCores(
+                program, self._hyperparameters, state, self._learn.shapes[1], self.device
+            )
         return self._learn
 
     def _begin(self, beginning: Beginning | None = None) -> None:
@@ -141,8 +149,10 @@ class RolloutLearner(Trainer):
             state, prepared, noise_key = learn(*arguments)
             two_cores.start(state, prepared)
             self._unfinished = lambda: (*two_cores.finish(), noise_key)
-        else:
+        elif _lags(self.job.program):
             self._unfinished = self._background.submit(learn, *arguments).result
+        else:
+            self._unfinished = lambda: learn(*arguments)
         if not _lags(self.job.program):
             self._finish_update()
 
@@ -163,8 +173,8 @@ class RolloutLearner(Trainer):
         return to_arrays(self._whole())
 
     def restore(self, saved: Arrays) -> None:
-        whole = refilled(self._whole(), [saved], self.device)
-        self._masked, state = bool(np.asarray(whole["masked"])), pack(whole["training"], xp=np)
+        whole = refilled(self._whole(), [saved])
+        self._masked, state = bool(whole["masked"]), self._state.refilled(whole["training"])
         self._begin(self._compile(_resume, state, donated=(1,))(self._hyperparameters, state))
 
     def close(self) -> None:
@@ -180,7 +190,9 @@ class PythonTrainer(RolloutLearner):
         super().__init__(job, device, stopping)
         on_gpu = device.platform != "cpu" and resources.work(job, envs.size) >= resources.WORTH_A_GPU
         self._acting_device = device if on_gpu else devices.cpu()
-        self._collector = Collector(job, envs, self._snapshot.shapes, self._start.shapes[2], self._acting_device)
+        self._collector = Collector(
+            job, envs, self._snapshot.shapes, self._start.shapes[2], self._acting_device
+        )
         self._compile_learning(self._collector.shapes)
         self._begin()
 

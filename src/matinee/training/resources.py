@@ -58,9 +58,14 @@ def wants_two_cores(job: Job) -> bool:
     """Whether, on a CPU, its lanes should each have a thread. This never depends on the machine."""
     config, learner = job.config, job.program.algorithm(job.config, job.program.spaces)
     # A subclass with a `learn` of its own must have it called.
-    if not (isinstance(learner, Lanes) and learner.has_lanes and learner.learn.__module__.startswith("matinee.")):
+    if not (
+        isinstance(learner, Lanes) and learner.has_lanes and learner.learn.__module__.startswith("matinee.")
+    ):
         return False
-    return not isinstance(config, Minibatched) or work(job, config.epochs * config.rollout_size) >= WORTH_TWO_CORES
+    return (
+        not isinstance(config, Minibatched)
+        or work(job, config.epochs * config.rollout_size) >= WORTH_TWO_CORES
+    )
 
 
 def device_for(job: Job, turn: int = 0) -> Device:

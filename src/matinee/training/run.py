@@ -104,6 +104,9 @@ class Run:
         )
 
 
+Result = Run | BaseException  # a run, or what ended it
+
+
 def _tables(run: Run) -> dict[str, Columns]:
     return {name: run.episodes.columns if name == "episodes" else getattr(run, name) for name in TABLES}
 
@@ -121,7 +124,10 @@ def read_run(path: Path, config: Config, options: Options) -> Run | None:
     """The run that a folder holds, if it has nothing left to do, and no file to be made again."""
     with contextlib.suppress(UsageError):  # the checkpoint has all that a damaged file had
         outcome = Outcome.read(path)
-        spent = outcome.status == "finished" and outcome.steps - config.rollout_size < config.steps <= outcome.steps
+        spent = (
+            outcome.status == "finished"
+            and outcome.steps - config.rollout_size < config.steps <= outcome.steps
+        )
         if spent or (outcome.reached is not None and outcome.reached == options.stop_at):
             return _read_files(path, config, outcome)
     return None

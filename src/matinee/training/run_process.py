@@ -4,34 +4,34 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from multiprocessing.connection import Connection
 
 import cloudpickle
 import jax
 
-from matinee.algorithms.learner import Learner
-from matinee.algorithms.registry import learner_type
 from matinee.errors import MatineeError, RunError
 from matinee.runtime.devices import SHARED_SETTINGS
 from matinee.runtime.processes import Worker, WorkerDied, pack
 from matinee.storage.logs import Outcome
-from matinee.training.driver import execute, open_job
+from matinee.training import loop
+from matinee.training.job import Job
 from matinee.training.progress import Progress, Tick
-from matinee.training.run import Job, Run
+from matinee.training.run import Run
 
 
 def pack_job(job: Job) -> bytes:
-    """With its learner, which another process would not know if it is the user's."""
-    return pack("The environment or algorithm", (job, learner_type(job.config)))
+    return pack("The environment or algorithm", job)
 
 
 def run_packed(packed: bytes, tell: Callable[[Tick], None], stopping: threading.Event) -> bytes:
     """The pickled run of what `pack_job` made, or the error that ended it."""
     result: Run | BaseException
     try:
-        job, Learner.REGISTRY[type(job.config)] = cloudpickle.loads(packed)
-        with open_job(job) as source:
-            result = execute(job, source, lambda _, run: tell(Tick.of(run)), stopping)
+        job: Job = cloudpickle.loads(packed)
+        with job.open_env() as source:
+            result = loop.train(job, source, lambda _, run: tell(Tick.of(run)), stopping)
+        if isinstance(result, Exception):
+            raise result
     except (MatineeError, KeyboardInterrupt) as error:
         result = error
     except Exception as error:
@@ -39,7 +39,7 @@ def run_packed(packed: bytes, tell: Callable[[Tick], None], stopping: threading.
     return bytes(cloudpickle.dumps(result))
 
 
-def _serve(pipe: Any, settings: dict[str, Any]) -> None:
+def _serve(pipe: Connection, settings: dict[str, object]) -> None:
     for name, value in settings.items():
         jax.config.update(name, value)
     stopping, jobs = threading.Event(), queue.SimpleQueue[bytes | None]()

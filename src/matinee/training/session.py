@@ -2,12 +2,9 @@
 
 import dataclasses
 import functools
-import json
-import contextlib
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
@@ -188,7 +185,9 @@ class Session:
         episodes = trace.episodes or self._tracker.add(self.steps, *rows)
         if trace.info is None:
             return episodes
-        return episodes | {INFO + name: x for name, x in zip(self.job.options.log_info, trace.info.T, strict=True)}
+        return episodes | {
+            INFO + name: x for name, x in zip(self.job.options.log_info, trace.info.T, strict=True)
+        }
 
     def _log(self, rows: dict[str, Columns]) -> None:
         for name, columns in rows.items():

@@ -50,7 +50,9 @@ def _check_actors(job: Job) -> None:
     if job.is_compiled:
         raise UsageError("actors step Python environments, and this one is compiled. Raise num_envs instead.")
     if job.is_ready_made:
-        raise UsageError("actors each make their own environments. Give an id, a class or a function, not an object.")
+        raise UsageError(
+            "actors each make their own environments. Give an id, a class or a function, not an object."
+        )
     import_extra("ray", "ray")
 
 
@@ -68,7 +70,9 @@ def settled(job: Job, source: Source) -> Job:
     source.copies_found = job.copies or source.copies_found
     record = source.record
     if job.eval_env is not None:
-        record = dataclasses.replace(record, eval_name=name_of(job.eval_env), eval_content=env_content(job.eval_env, {}))
+        record = dataclasses.replace(
+            record, eval_name=name_of(job.eval_env), eval_content=env_content(job.eval_env, {})
+        )
     job = dataclasses.replace(job.with_config(job.config, source.spaces), record=record)
     check_job(job)
     config = job.config
@@ -91,5 +95,7 @@ def claimed(job: Job) -> Iterator[Checkpoint | None]:
         if not job.resumes:
             refuse_occupied(job.out)
         if checkpoint := last_checkpoint(job.out):
-            checkpoint.check_fit(job.out, job.config, job.description, json.loads(json.dumps(job.program.spaces.data)))
+            checkpoint.check_fit(
+                job.out, job.config, job.description, json.loads(json.dumps(job.program.spaces.data))
+            )
         yield checkpoint

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -18,7 +18,6 @@ from matinee.policy.evaluation import evaluator
 from matinee.policy.policy import Policy
 from matinee.runtime import devices
 from matinee.runtime.devices import Device
-from matinee.runtime.packing import pack
 from matinee.storage.arrays import Arrays, refilled, to_arrays
 from matinee.training import compiled_trainer
 from matinee.training.compiled_trainer import Inputs, policy_of, trace_of
@@ -34,10 +33,14 @@ STACKED_ROWS = 2**26  # transitions that the logs of all the runs hold together
 OWN_FLOATS = Inputs(env_arrays=None, hyperparameters=0)  # type: ignore[arg-type]
 
 
-def _over_runs(program: Program, env: Static, name: str, inputs: Inputs, shared: PyTree, *own: PyTree) -> PyTree:
+def _over_runs(
+    program: Program, env: Static, name: str, inputs: Inputs, shared: PyTree, *own: PyTree
+) -> PyTree:
     """One of the single run's functions, by its name. The runs share the environment and its last arguments."""
     function = getattr(compiled_trainer, name)
-    return jax.vmap(lambda inputs, own: function(program, env, inputs, *own, *shared), (OWN_FLOATS, 0))(inputs, own)
+    return jax.vmap(lambda inputs, own: function(program, env, inputs, *own, *shared), (OWN_FLOATS, 0))(
+        inputs, own
+    )
 
 
 def _stack(trees: Sequence[PyTree]) -> PyTree:
@@ -54,23 +57,33 @@ class StackedTrainer:
 
     def __init__(self, jobs: Sequence[Job], env: CompiledEnv, device: Device) -> None:
         self._jobs, self._env, self._device, first = jobs, env, device, jobs[0]
-        self.capacity = min(chunk_capacity(first), max(STACKED_ROWS // (len(jobs) * first.config.rollout_size), 1))
+        self.capacity = min(
+            chunk_capacity(first), max(STACKED_ROWS // (len(jobs) * first.config.rollout_size), 1)
+        )
         arrays, self._static = compiled.partition(env)
         hyperparameters = _stack([first.program.hyperparameters(job.config) for job in jobs])
         self._inputs = devices.put(Inputs(arrays, hyperparameters), device)
+        self._arrays: list[Arrays] = []
         self._state, self._slots = self._call("start", (), *_stack([job.untrained() for job in jobs]))
 
     def _call(self, name: str, shared: PyTree, *own: PyTree) -> PyTree:
         arguments, donated = (self._inputs, shared, *own), [] if name == "start" else [2]
-        return self._jobs[0].program.compile(_over_runs, [self._static, name], arguments, self._device, donated)(*arguments)
+        return self._jobs[0].program.compile(
+            _over_runs, [self._static, name], arguments, self._device, donated
+        )(*arguments)
 
     def advance(self, steps: int, rollouts: int) -> list[Trace]:
-        self._arrays = None
+        self._arrays = []
         ahead = steps + self._jobs[0].config.rollout_size * np.arange(self.capacity)
         schedules = _stack([job.progress(ahead) for job in self._jobs])
-        (self._state, self._slots), logs = self._call("chunk", [np.int32(rollouts)], (self._state, self._slots), schedules)
+        (self._state, self._slots), logs = self._call(
+            "chunk", [np.int32(rollouts)], (self._state, self._slots), schedules
+        )
         logs = _unstack(jax.tree.map(lambda column: np.asarray(column)[:, :rollouts], logs))
-        return [trace_of(entries, [metrics], policy, steps) for (entries, metrics), policy in zip(logs, self.policies(), strict=True)]
+        return [
+            trace_of(entries, [metrics], policy, steps)
+            for (entries, metrics), policy in zip(logs, self.policies(), strict=True)
+        ]
 
     def policies(self) -> list[Policy]:
         return policy_of(self._jobs[0], self._env, self._state.unpack_on_host()).unstacked()
@@ -83,7 +96,7 @@ class StackedTrainer:
         return self._arrays[run]
 
     def restore(self, saved: Sequence[Arrays]) -> None:
-        whole = refilled(self._whole(), saved, self._device, stacked=True)
+        whole = refilled(self._whole(), saved, stacked=True)
         self._slots = self._slots.refilled(whole["envs"])
         self._state = self._call("resume", (), self._state.refilled(whole["training"]))
 
@@ -94,6 +107,7 @@ def train_stacked(
     """Each job's run, or what ended it. They must share their program, budget, options and step."""
     assert isinstance(source.first, CompiledEnv)
     started, first = time.perf_counter(), settled(jobs[0], source)
+    jobs = [dataclasses.replace(job, program=first.program, record=first.record) for job in jobs]
     with contextlib.ExitStack() as stack:
         checkpoints = [stack.enter_context(claimed(job)) for job in jobs]
         evaluate = stack.enter_context(evaluator(source, None, first.options, first.config.critic_only))
@@ -101,7 +115,9 @@ def train_stacked(
         if any(checkpoints):
             trainer.restore([checkpoint.state for checkpoint in checkpoints if checkpoint])
         sessions = {
-            run: Session(job, source, device, policy, evaluate, functools.partial(trainer.arrays, run), started)
+            run: Session(
+                job, source, device, policy, evaluate, functools.partial(trainer.arrays, run), started
+            )
             for run, (job, policy) in enumerate(zip(jobs, trainer.policies(), strict=True))
         }
         for session, checkpoint in zip(sessions.values(), checkpoints, strict=True):

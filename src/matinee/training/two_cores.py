@@ -25,24 +25,36 @@ def lanes_of(program: Program, hyperparameters: Array) -> Lanes[PyTree, PyTree]:
     return learner
 
 
-def _actor_lane(program: Program, hyperparameters: Array, state: State, work: Packed[PyTree], block: Array) -> PyTree:
+def _actor_lane(
+    program: Program, hyperparameters: Array, state: State, work: Packed[PyTree], block: Array
+) -> PyTree:
     return pack(lanes_of(program, hyperparameters).actor_lane(state.unpack().algorithm, work.unpack(), block))
 
 
-def _critic_lane(program: Program, hyperparameters: Array, state: State, work: Packed[PyTree], block: Array) -> PyTree:
-    return pack(lanes_of(program, hyperparameters).critic_lane(state.unpack().algorithm, work.unpack(), block))
+def _critic_lane(
+    program: Program, hyperparameters: Array, state: State, work: Packed[PyTree], block: Array
+) -> PyTree:
+    return pack(
+        lanes_of(program, hyperparameters).critic_lane(state.unpack().algorithm, work.unpack(), block)
+    )
 
 
-def _join(program: Program, hyperparameters: Array, packed: State, *parts: Packed[PyTree]) -> tuple[State, MetricsRow]:
+def _join(
+    program: Program, hyperparameters: Array, packed: State, *parts: Packed[PyTree]
+) -> tuple[State, MetricsRow]:
     state = packed.unpack()
-    algorithm, metrics = lanes_of(program, hyperparameters).join(state.algorithm, *(part.unpack() for part in parts))
+    algorithm, metrics = lanes_of(program, hyperparameters).join(
+        state.algorithm, *(part.unpack() for part in parts)
+    )
     return pack(state._replace(algorithm=algorithm)), as_row(metrics)
 
 
 class TwoCores:
     """Makes the updates that a learner's `prepare` has laid out."""
 
-    def __init__(self, program: Program, hyperparameters: Array, state: State, prepared: Prepared, device: Device) -> None:
+    def __init__(
+        self, program: Program, hyperparameters: Array, state: State, prepared: Prepared, device: Device
+    ) -> None:
         """Only the shapes of `state` and `prepared` count."""
         arguments = hyperparameters, state, prepared[0]
         self._critic_lane = program.compile(_critic_lane, (), (*arguments, np.int32(0)), device)

@@ -1,6 +1,5 @@
 """Compiled environments behind Gymnasium's interfaces, so that any library can step them."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,16 +10,15 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from jax import Array
+from jaxtyping import PyTree
 
 from matinee.envs import compiled
 from matinee.envs.compiled import CompiledEnv, Slots, Static
-from matinee.errors import UsageError
-from matinee.runtime import devices
-from matinee.spaces.parts import Nest, Part
-from jaxtyping import PyTree
-from matinee.runtime import compile_cache
-from matinee.runtime.compile_cache import Executable
 from matinee.envs.rollout import restart
+from matinee.errors import UsageError
+from matinee.runtime import compile_cache, devices
+from matinee.runtime.compile_cache import Executable
+from matinee.spaces.parts import Nest, Part
 
 # From one environment's state to an RGB image.
 Painter = Callable[[PyTree], np.ndarray]
@@ -41,7 +39,9 @@ def _reset(static: Static, count: int, arrays: CompiledEnv, seed: Array) -> tupl
     return running, (jax.vmap(env.observe)(slots.state), _info(env, slots))
 
 
-def _step(static: Static, count: int, arrays: CompiledEnv, running: Running, actions: PyTree) -> tuple[Running, PyTree]:
+def _step(
+    static: Static, count: int, arrays: CompiledEnv, running: Running, actions: PyTree
+) -> tuple[Running, PyTree]:
     """Slots that ended on the last step ignore their action and restart: Gymnasium's next-step mode."""
     env, (slots, ended, key) = static.join(arrays), running
     keys = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), (3, count))
@@ -76,7 +76,9 @@ class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
 
         def compile_for(function: Callable[..., PyTree], *arguments: PyTree) -> Executable[PyTree]:
             given = (arrays, *arguments)
-            return compile_cache.compiled(function, (static, num_envs), given, devices.cpu(), (), static.is_users)
+            return compile_cache.compiled(
+                function, (static, num_envs), given, devices.cpu(), (), static.is_users
+            )
 
         self._reset = compile_for(_reset, np.zeros(2, np.uint32))
         actions = tuple(np.zeros(part.shape, _in_jax(part)) for part in self._actions.parts)
@@ -97,7 +99,9 @@ class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
         for given, part in zip(self._actions.split(actions), self._actions.parts, strict=True):
             arrays.append(np.asarray(given, _in_jax(part)))
             if arrays[-1].shape != part.shape:
-                raise UsageError(f"Actions{part.label} must have the shape {part.shape}, not {arrays[-1].shape}.")
+                raise UsageError(
+                    f"Actions{part.label} must have the shape {part.shape}, not {arrays[-1].shape}."
+                )
         self._running, results = self._step(self._arrays, self._running, self._actions.nest(tuple(arrays)))
         obs, reward, terminated, truncated, info = jax.tree.map(np.array, results)
         return obs, reward, terminated, truncated, info

@@ -13,9 +13,9 @@ from matinee.envs.presets import preset
 from matinee.experiments.reproductions.settings import REACHER_ATTEMPTS
 from matinee.experiments.statistics import largest_fall
 from matinee.experiments.sweep import sweep
+from matinee.storage.episodes import Episodes
 from matinee.storage.plots import new_figure, trailing_mean
 from matinee.tasks.reacher.task import EPISODE_STEPS
-from matinee.training.episodes import Episodes
 from matinee.training.run import Run
 
 ENV = "matinee/Reacher-v0"

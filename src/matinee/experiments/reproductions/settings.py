@@ -44,6 +44,7 @@ _REFERENCE_DDPG = DDPG(
     layer_norm=False,
     lr_decay=0,
     normalize_rewards=False,
+    lane_updates=0,
 )
 REACHER_ATTEMPTS = {
     1: _REFERENCE_DDPG,

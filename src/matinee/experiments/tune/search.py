@@ -16,7 +16,7 @@ from matinee.envs.source import Backend, EnvLike, open_env
 from matinee.errors import Diverged, RunError, UsageError, import_extra
 from matinee.experiments import format_1
 from matinee.experiments.runners import Executor, Runner
-from matinee.experiments.sweep import MAX_RUNS
+from matinee.experiments.sweep import MAX_RUNS, sweep_job
 from matinee.experiments.sweep_folder import SHAPING, SweepFolder
 from matinee.experiments.tune.folder import WINNER, TuneFolder
 from matinee.experiments.tune.search_spaces import SearchSpace, search_space
@@ -26,7 +26,7 @@ from matinee.experiments.tune.tuning import Checked, Tuning
 from matinee.storage.description import Description
 from matinee.storage.files import CHECKPOINT, PathLike, as_path, write_text
 from matinee.training.progress import showing
-from matinee.training.run import Job, Run
+from matinee.training.run import Run
 
 RUNS = Setting(low=1, high=MAX_RUNS, type=int)
 
@@ -78,10 +78,7 @@ def tune(
         checks = SweepFolder(path / "check") if path else None
         if checks and checks.adopts(source):  # a search of format 1 goes on as it began
             start, identity = format_1.old_config(start), format_1.old_identity(source.record)
-        job = Job(
-            start, env, env_kwargs, backend, seed, chosen, path, resumes=True, plots=False, content=content
-        )
-        job = dataclasses.replace(job, copies=source.copies if start.num_envs != 1 else None)
+        job = dataclasses.replace(sweep_job(start, env, source, chosen, path), seed=seed)
         trainer = TrialRunner(job, source, runner)
         if path and checks:
             described = Description.of(start, source.record, seed, chosen)

@@ -8,14 +8,12 @@ from typing import Any
 from matinee.config.base import Config
 from matinee.envs.source import Source
 from matinee.errors import RunError, UsageError
-from matinee.experiments.runners import Result, Runner, Task
+from matinee.experiments.runners import Runner
 from matinee.experiments.sweep_folder import SweepFolder
 from matinee.experiments.tune.trials import score
-from matinee.storage.folder import read_run
-from matinee.training.driver import check_job
-from matinee.training.plan import Plan
+from matinee.training.job import Job
 from matinee.training.progress import Show
-from matinee.training.run import Job, Run
+from matinee.training.run import Result, Run, read_run
 
 
 class TrialRunner:
@@ -23,7 +21,6 @@ class TrialRunner:
         """It keeps nothing of `source` open, as a simulator may hold a port or a licence."""
         self.start, self.env = start, source.record
         self.evaluated = bool(start.options.eval_every)
-        self._task = Task(start, check_job(start, source)[0], source.record, source.is_ready_made)
         self._spaces, self._own_count, self._runner = source.spaces, source.own_count, runner
         self._show: Show | None = None
         self._done = self._total = 0  # runs
@@ -50,12 +47,12 @@ class TrialRunner:
     ) -> list[Result]:
         """For each pair of settings and seed, a run or what ended it. `folder` may hold some already."""
         found = [self._find(settings, seed, folder, callback) for settings, seed in wanted]
-        tasks = [each for each in found if isinstance(each, Task)]
-        self._done += len(found) - len(tasks)
-        made = iter(self._runner.run(tasks, lambda steps, _: self._tell(doing, steps)))
-        self._done += len(tasks)
+        jobs = [each for each in found if isinstance(each, Job)]
+        self._done += len(found) - len(jobs)
+        made = iter(self._runner.run(jobs, lambda steps, _: self._tell(doing, steps)))
+        self._done += len(jobs)
         self._tell(doing, 0)
-        return [self._scorable(next(made) if isinstance(each, Task) else each) for each in found]
+        return [self._scorable(next(made) if isinstance(each, Job) else each) for each in found]
 
     def _find(
         self,
@@ -63,17 +60,17 @@ class TrialRunner:
         seed: int,
         folder: SweepFolder | None,
         callback: Callable[[Run], bool] | None,
-    ) -> Task | Result:
+    ) -> Job | Result:
         try:
             config, out = self.config(settings), None
             if folder:
                 path, config = folder.place(config, self.env, self.start.options, ())
                 out = path / f"seed-{seed}"
-            plan = Plan.of(config, self._spaces)
+            job = self.start.with_config(config, self._spaces)
         except UsageError as error:  # values that are each allowed, but not together
             return error
-        job = dataclasses.replace(self.start, config=config, seed=seed, out=out, callback=callback)
-        return (out and read_run(job)) or self._task._replace(job=job, plan=plan)
+        done = read_run(out, config, job.options) if out else None
+        return done or dataclasses.replace(job, seed=seed, out=out, callback=callback)
 
     def _scorable(self, result: Result) -> Result:
         if isinstance(result, KeyboardInterrupt):  # which says nothing about the settings

@@ -3,11 +3,11 @@
 import functools
 import json
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 
 from matinee.errors import UsageError
 from matinee.policy.export.graph import Graph, Value, working_type
@@ -22,11 +22,16 @@ OPSET, IR_VERSION = 13, 7  # those of ONNX 1.8, from 2020, so that old runtimes 
 
 
 def onnx_model(policy: Policy) -> onnx.ModelProto:
-    graph, observations, actions = Graph(), policy.spaces.observations, policy.spaces.actions
+    graph, acting = Graph(), policy.acting_spaces
+    observations, actions = acting.observations, acting.actions
     arguments: list[Value] = []
 
     def take(
-        name: str, shape: tuple[int, ...], given: Any, traced: Any, origin: np.ndarray | None = None
+        name: str,
+        shape: tuple[int, ...],
+        given: DTypeLike,
+        traced: DTypeLike,
+        origin: np.ndarray | None = None,
     ) -> jax.ShapeDtypeStruct:
         """Declare an input, which arrives in one type and reaches JAX in another."""
         value: Value = graph.input(name, shape, given)
@@ -37,9 +42,7 @@ def onnx_model(policy: Policy) -> onnx.ModelProto:
 
     named = zip(_names("obs", observations), observations.parts, strict=True)
     obs = [
-        take(
-            name, part.shape, policy.spaces.findings.dtypes.get(at, part.space.dtype), part.dtype, part.origin
-        )
+        take(name, part.shape, acting.findings.dtypes.get(at, part.space.dtype), part.dtype, part.origin)
         for at, (name, part) in enumerate(named)
     ]
     if policy.masked:
@@ -47,7 +50,7 @@ def onnx_model(policy: Policy) -> onnx.ModelProto:
     memory = take("memory", (policy.memory_size,), np.float32, np.float32) if policy.memory_size else None
 
     with jax.enable_x64(False):
-        traced = jax.make_jaxpr(usual_rules(functools.partial(choose, *policy.weights)))(tuple(obs), memory)
+        traced = jax.make_jaxpr(usual_rules(functools.partial(choose, policy.weights)))(tuple(obs), memory)
         try:
             results = [as_value(result) for result in translate(graph, traced, arguments)]
         except Unsupported as error:
@@ -69,7 +72,7 @@ def onnx_model(policy: Policy) -> onnx.ModelProto:
         doc_string=repr(policy),
     )
     # JSON has no Infinity, so a bound that is none becomes null.
-    spaces = json.loads(json.dumps(policy.spaces.data), parse_constant=lambda _: None)
+    spaces = json.loads(json.dumps(acting.data), parse_constant=lambda _: None)
     onnx.helper.set_model_props(
         model, {"spaces": json.dumps({side: spaces[side] for side in ("observation", "action")})}
     )

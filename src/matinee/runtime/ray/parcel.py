@@ -9,7 +9,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import cloudpickle
 import gymnasium as gym
@@ -17,13 +17,12 @@ import jax
 
 from matinee.envs import naming
 from matinee.errors import UsageError, import_extra
-from matinee.runtime import devices
+from matinee.runtime import cache_folder, devices
 from matinee.runtime.processes import pack
 from matinee.runtime.ray import cluster
 from matinee.runtime.ray.user_code import UserCode
 from matinee.version import __version__
 
-CACHE = "jax_compilation_cache_dir"
 DIGEST = "MATINEE_PARCEL"
 
 _unpacked: set[str] = set()
@@ -36,12 +35,12 @@ class Parcel:
     named: dict[str, Path]
     specs: bytes  # pickled, as they may need the files
     folder: Path | None  # the current one
-    settings: dict[str, Any]  # JAX's
+    settings: dict[str, object]  # JAX's
     node: str
     version: str
 
     @classmethod
-    def of(cls, thing: Any) -> Self:
+    def of(cls, thing: object) -> Self:
         code, context = UserCode(thing), import_extra("ray", "ray").get_runtime_context()
         specs = pack("The environment's registration", code.specs)
         settings = {name: jax.config.values[name] for name in devices.SHARED_SETTINGS}
@@ -50,29 +49,23 @@ class Parcel:
             return cls({}, [], {}, specs, None, *rest)
         return cls(code.files, code.roots, code.named, specs, Path.cwd(), *rest)
 
-    def runtime_env(self, gpu: bool) -> dict[str, Any]:
+    def runtime_env(self, gpu: bool) -> dict[str, object]:
         """Ray reuses a process only within one runtime environment, so none runs an older copy of a file."""
         contents = repr((self.files, self.roots, self.named, self.folder, self.settings))
         variables = {DIGEST: hashlib.sha256(contents.encode()).hexdigest()}
         variables |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if gpu else {"JAX_PLATFORMS": "cpu"}
+        variables[cache_folder.VARIABLE] = os.environ.get(cache_folder.VARIABLE, "")
         return {"env_vars": variables}
 
     def unpack(self) -> None:
         if self.version != __version__:
             raise UsageError(f"A node has Matinee {__version__}, and this machine has {self.version}.")
         if os.environ[DIGEST] not in _unpacked:
-            self._configure_jax()
+            for name, value in self.settings.items():
+                jax.config.update(name, value)
             self._place_files()
             _unpacked.add(os.environ[DIGEST])
         gym.registry.update(cloudpickle.loads(self.specs))
-
-    def _configure_jax(self) -> None:
-        settings = dict(self.settings)
-        is_home = import_extra("ray", "ray").get_runtime_context().get_node_id() == self.node
-        if settings[CACHE] and not is_home and not Path(settings[CACHE]).is_dir():
-            settings[CACHE] = str(cluster.session_folder() / "jax")  # which this node's workers share
-        for name, value in settings.items():
-            jax.config.update(name, value)
 
     def _place_files(self) -> None:
         """Where a node has the same files, they serve in place, with whatever data lies beside them."""

@@ -8,32 +8,34 @@ import collections
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from matinee.errors import EnvError
 from matinee.runtime.processes import CLOSING_SECONDS, pack
 from matinee.runtime.ray import cluster
 from matinee.runtime.ray.parcel import Parcel
-from matinee.training.actors.actor import Actor, Order, Recipe, Segment
 
 
-class ActorPool:
-    def __init__(self, recipe: Recipe, count: int, address: str | None, stopping: threading.Event) -> None:
-        packed = pack("The environment or algorithm", recipe)
+class ActorPool[Order, Segment]:
+    """Each actor is a `kind`, with the methods `collect`, `answer` and `close`."""
+
+    def __init__(
+        self, kind: type, job: object, count: int, address: str | None, stopping: threading.Event
+    ) -> None:
+        packed = pack("The environment or algorithm", job)
         self._ray = ray = cluster.connect(address)
-        parcel = Parcel.of(recipe)
-        self._luggage, self._stopping = [ray.put(parcel), ray.put(packed)], stopping
+        parcel = Parcel.of(job)
+        self._references, self._stopping = [ray.put(parcel), ray.put(packed)], stopping
         remote = ray.remote(
             num_cpus=0,  # an actor may only be waiting for its simulator, so there can be more than cores
             memory=2**20,  # a token, as Ray places at random an actor that asks for nothing
             max_restarts=-1,
             runtime_env=parcel.runtime_env(gpu=False),
-        )(Actor)
+        )(kind)
         self._actors = [
             remote.options(scheduling_strategy=cluster.on_node(node, soft=True)).remote()
             for node in _spread(count)
         ]
-        self._calls: dict[Any, int] = {}  # each one's actor, the oldest first
+        self._calls: dict[object, int] = {}  # each one's actor, the oldest first
         self._losses = [0] * count  # since its last segment
 
     def take(self, order_for: Callable[[int], Order]) -> tuple[int, Segment]:
@@ -58,14 +60,14 @@ class ActorPool:
                     return actor, answer
         raise KeyboardInterrupt
 
-    def _ready(self) -> list[Any]:
+    def _ready(self) -> list[object]:
         """The calls that have ended, the oldest first. Asked for one, Ray may pass another over for ever."""
         wait = functools.partial(self._ray.wait, [*self._calls], fetch_local=False)
         wait(timeout=cluster.POLL_SECONDS)
         return list(wait(num_returns=len(self._calls), timeout=0)[0])
 
     def _send(self, actor: int, order: Order, afresh: bool = False) -> None:
-        self._calls[self._actors[actor].collect.remote(self._luggage, order, afresh)] = actor
+        self._calls[self._actors[actor].collect.remote(self._references, order, afresh)] = actor
 
     def _await_replacement(self, actor: int, error: Exception) -> None:
         """Ray's own count of retries would run out before it had noticed that a node is gone."""

@@ -16,14 +16,15 @@ import ray
 
 from matinee.envs import naming
 from matinee.errors import MatineeError, RunError, UsageError
-from matinee.experiments.runners import Result, Task
 from matinee.runtime.ray import cluster
 from matinee.runtime.ray.parcel import Parcel, kept_warnings
 from matinee.storage.files import CHECKPOINT, CONFIG, OUTCOME, replacing
 from matinee.storage.folder import FILES, locked
 from matinee.storage.logs import Outcome
+from matinee.training import resources
+from matinee.training.job import Job
 from matinee.training.progress import Progress, Tick
-from matinee.training.run import Run
+from matinee.training.run import Result, Run
 from matinee.training.run_process import pack_job, run_packed
 
 QUEUED_PER_CORE = 2  # tasks that Ray holds at once: enough to keep it busy, and to make an autoscaler grow
@@ -87,12 +88,12 @@ def _carry_out(parcel: Parcel, packed: bytes, files: Files, board: Any, number: 
         kept_warnings() as warned,
     ):
         parcel.unpack()
-        job, learner = cloudpickle.loads(packed)
+        job = cloudpickle.loads(packed)
         if isinstance(torso := job.config.network, naming.FileTorso):  # its module's name depends on its path
             cloudpickle.register_pickle_by_value(sys.modules[naming.load_factory(torso.name).__module__])
         _store(Path(folder), files)
         job = dataclasses.replace(job, out=job.out and Path(folder))
-        result = run_packed(cloudpickle.dumps((job, learner)), tell, stopping)
+        result = run_packed(cloudpickle.dumps(job), tell, stopping)
         files = _files_in(Path(folder))
     return Delivery(result, files, folder, warned)
 
@@ -102,13 +103,13 @@ def _carry_out(parcel: Parcel, packed: bytes, files: Files, board: Any, number: 
 _remote: Any = ray.remote(max_retries=0, max_calls=0)(_carry_out)
 
 
-def needs(task: Task, nodes: Sequence[Mapping[str, float]], can_grow: bool) -> dict[str, float]:
+def needs(job: Job, nodes: Sequence[Mapping[str, float]], can_grow: bool) -> dict[str, float]:
     """What to ask Ray for. Some one node must have all of it, or Ray would wait for ever."""
-    options, plan = task.job.options, task.plan
+    options = job.options
     nodes = [node for node in nodes if node["CPU"]] or nodes
-    pays = options.device == "auto" and plan.wants_gpu(task.env.backend == "compiled")
+    pays = options.device == "auto" and resources.wants_gpu(job)
     with_gpu = [node for node in nodes if node["GPU"]] if pays or options.device == "gpu" else []
-    cpus, memory = max(options.workers, 1), MEMORY_MARGIN * sum(plan.memory().values())
+    cpus, memory = max(options.workers, 1), MEMORY_MARGIN * sum(resources.memory(job).values())
     if options.device == "gpu" and not with_gpu and can_grow:
         return {"num_cpus": 1, "num_gpus": 1}  # which tells an autoscaler to start such a node
     best = max(
@@ -128,34 +129,34 @@ class _Sent(NamedTuple):
 
 
 class _Batch:
-    def __init__(self, tasks: Sequence[Task], display: Progress) -> None:
-        self._tasks, self._display = tasks, display
-        self._packed = [pack_job(task.job) for task in tasks]
-        self._parcel = Parcel.of([(task.job, task.plan.program.algorithm) for task in tasks])
+    def __init__(self, jobs: Sequence[Job], display: Progress) -> None:
+        self._jobs, self._display = jobs, display
+        self._packed = [pack_job(job) for job in jobs]
+        self._parcel = Parcel.of(jobs)
         self._stored_parcel = ray.put(self._parcel)
         home = cluster.on_node(self._parcel.node, soft=False)
         self._board: Any = ray.remote(num_cpus=0, scheduling_strategy=home)(cluster.Board).remote()
         self._begun: set[int] = set()
         self._losses = collections.Counter[int]()
-        self.waiting = collections.deque(range(len(tasks)))
+        self.waiting = collections.deque(range(len(jobs)))
         self.sent: dict[Any, _Sent] = {}
-        self.results: list[Result] = [KeyboardInterrupt() for _ in tasks]
+        self.results: list[Result] = [KeyboardInterrupt() for _ in jobs]
 
     def send(self, parallel: int | None) -> None:
         nodes = [*cluster.nodes().values()]
         limit = parallel or QUEUED_PER_CORE * max(sum(node["CPU"] for node in nodes), 1)
         while self.waiting and len(self.sent) < limit:
             number = self.waiting.popleft()
-            task, files = self._tasks[number], {}
+            job, files = self._jobs[number], {}
             with contextlib.ExitStack() as lock:
                 try:
-                    if task.job.out:
-                        lock.enter_context(locked(task.job.out))
-                        files = _files_in(task.job.out)
+                    if job.out:
+                        lock.enter_context(locked(job.out))
+                        files = _files_in(job.out)
                 except (UsageError, OSError) as error:
                     self.results[number] = error
                     continue
-                asked = needs(task, nodes, can_grow=not cluster.is_local())
+                asked = needs(job, nodes, can_grow=not cluster.is_local())
                 if asked["num_gpus"] and not any(node["GPU"] for node in nodes):
                     warnings.warn(
                         "No node has a GPU, so the runs wait for the cluster to add one.", stacklevel=1
@@ -172,13 +173,13 @@ class _Batch:
         self._begun |= news.keys()
         for reference, (number, _, _) in self.sent.items():
             if news.get(number):
-                self._display.tick(self._tasks[number].job, Tick(*news[number]))
+                self._display.tick(self._jobs[number], Tick(*news[number]))
             if stopping and number not in self._begun:
                 ray.cancel(reference, force=True)
 
     def receive(self, reference: Any, stopping: bool) -> None:
         number, files, lock = self.sent.pop(reference)
-        job = self._tasks[number].job
+        job = self._jobs[number]
         with lock:
             try:
                 self.results[number] = result = _accepted(ray.get(reference), job.out, files)
@@ -223,16 +224,16 @@ def _accepted(delivery: Delivery, out: Path | None, before: Sequence[str]) -> Re
     return result
 
 
-def run_tasks(
-    tasks: Sequence[Task],
+def run_jobs(
+    jobs: Sequence[Job],
     address: str | None,
     parallel: int | None,
     display: Progress,
     stopping: threading.Event,
 ) -> list[Run | BaseException]:
-    """Each task's run, or the error that ended it."""
+    """Each job's run, or the error that ended it."""
     cluster.connect(address)
-    with contextlib.closing(_Batch(tasks, display)) as batch:
+    with contextlib.closing(_Batch(jobs, display)) as batch:
         while batch.sent or (batch.waiting and not stopping.is_set()):
             if batch.waiting and not stopping.is_set():
                 batch.send(parallel)
