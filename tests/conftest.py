@@ -59,8 +59,6 @@ def pytest_configure(config):
             "--xla_llvm_disable_expensive_passes=true",
             "--xla_cpu_parallel_codegen_split_count=1",  # the other test processes fill the cores
         ]
-        if jax.__version_info__ < (0, 11):  # later ones have only the emitters that are slow to compile
-            flags.append("--xla_cpu_use_fusion_emitters=false")
         os.environ["XLA_FLAGS"] = " ".join(flags).strip()
 
 
@@ -73,11 +71,8 @@ def shared_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(shared_folder):
-    """Share compiled code between test processes, and keep the command line out of the user's cache."""
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(shared_folder / "compiled"))
-    jax.config.update("jax_compilation_cache_dir", folder)
-    least = os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", float(least))
+    """Share compiled code between test processes, and keep it out of the user's cache."""
+    os.environ.setdefault("MATINEE_CACHE", str(shared_folder / "compiled"))
 
 
 @pytest.fixture(scope="session")

@@ -14,8 +14,9 @@ import matinee as mt
 from matinee.algorithms.ppo import PPOLearner
 from matinee.config.options import Options
 from matinee.envs.source import open_env
-from matinee.training.loop import check_plan, make_collector
-from matinee.training.plan import Plan
+from matinee.runtime import devices
+from matinee.training.job import Job
+from matinee.training.loop import make_trainer
 
 COLLECTORS = ["compiled", "host"]
 LINE = gym.spaces.Box(-np.inf, np.inf, (1,))
@@ -186,9 +187,13 @@ class RecordingLearner(PPOLearner, config=Recording):
         return Recorded(inner, rows.astype(jnp.float32), jax.random.key_data(context.key)), metrics
 
 
-def collector_for(config, source):
-    plan = Plan.of(config.resolve(source.own_count), source.spaces)
-    return make_collector([plan], [0], source, check_plan(plan, source, Options()), threading.Event())
+def trainer_for(config, source):
+    job = Job.of(config.resolve(source.own_count), "", source, Options())
+    return make_trainer(job, source, devices.cpu(), threading.Event())
+
+
+def state_of(trainer):
+    return trainer._state.unpack_on_host()
 
 
 def record(env, rollouts=1, num_envs=2, rollout_steps=12):
@@ -197,12 +202,10 @@ def record(env, rollouts=1, num_envs=2, rollout_steps=12):
     config = Recording(num_envs=num_envs, rollout_steps=rollout_steps, epochs=1)
     results = []
     with open_env(env) as source:
-        collector = collector_for(config, source)
+        trainer = trainer_for(config, source)
         for _ in range(rollouts):
-            collector.advance(0, 1)
-            state, normalizers = jax.tree.map(
-                np.array, (collector.state.algorithm, collector.state.normalizers)
-            )
+            trainer.advance(0, 1)
+            state, normalizers = jax.tree.map(np.array, state_of(trainer)[:2])
             columns = dict(zip(names, np.moveaxis(state.rollout, -1, 0), strict=True))
             results.append(columns | {"key": state.key, "normalizers": normalizers})
     return results
@@ -211,3 +214,9 @@ def record(env, rollouts=1, num_envs=2, rollout_steps=12):
 def same_weights(first, second):
     pairs = zip(*(jax.tree.leaves(policy.weights) for policy in (first, second)), strict=True)
     return all(np.array_equal(*pair) for pair in pairs)
+
+
+def job_for(config, observation_space, action_space, **options):
+    with open_env(Noise(observation_space, action_space)) as source:
+        source.spaces = source.declared
+        return Job.of(config.resolve(None), "", source, Options(**options))

@@ -174,7 +174,7 @@ def _compare_seeds(envs: VectorEnvironment) -> str | None:
         steps = itertools.islice(random_steps(envs, 1), SEEDED_STEPS)
         return [array for step in steps for array in (*step.next_obs, *step.obs, step.reward)]
 
-    if all(map(np.array_equal, played(), played())):
+    if all(map(np.array_equal, played(), played(), strict=False)):
         return None
     return (
         "The same seed and actions gave different steps, so runs cannot be repeated. Call "

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
 from numpy.testing import assert_allclose, assert_array_equal
-from probes import LINE, UNIT, Counter, collector_for, probe, same_weights, vector
+from probes import LINE, UNIT, Counter, probe, same_weights, state_of, trainer_for, vector
 
 import matinee as mt
 from matinee.algorithms.ddpg import DDPGLearner
@@ -17,7 +17,8 @@ from matinee.envs.source import open_env
 from matinee.replay.buffer import Replay
 from matinee.replay.priorities import Priorities
 from matinee.spaces import Spaces
-from matinee.training import loop
+from matinee.training import pacing
+from matinee.training.trainer import chunk_capacity
 
 SPACES = Spaces(LINE, UNIT)
 TINY = {"hidden": (8,), "batch_size": 8}
@@ -88,10 +89,10 @@ def test_importance_weights_undo_the_priorities():
 
 def trained_state(config, env, rollouts):
     with open_env(env) as source:
-        collector = collector_for(config, source)
-        for done in range(0, rollouts, collector.capacity):
-            collector.advance(0, min(rollouts - done, collector.capacity))
-        return collector.state
+        trainer = trainer_for(config, source)
+        for done in range(0, rollouts, most := chunk_capacity(trainer.job)):
+            trainer.advance(0, min(rollouts - done, most))
+        return state_of(trainer)
 
 
 @pytest.mark.parametrize(("collector", "num_envs"), [("compiled", 1), ("compiled", 8), ("host", 8)])
@@ -164,18 +165,21 @@ def test_ou_noise_starts_afresh_with_each_episode(collector):
 @pytest.mark.parametrize(
     "config", [mt.DDPG(**TINY), mt.D4PG(**TINY, actor_delay=2)], ids=["uniform", "prioritised"]
 )
+@pytest.mark.parametrize("lane_updates", [0, 4])
 @pytest.mark.slow
 @pytest.mark.optimized
-def test_a_million_row_buffer_is_never_copied(config):
-    config = config.replace(steps=10**6).resolve(None)
+def test_a_million_row_buffer_is_never_copied(config, lane_updates):
+    config = config.replace(steps=10**6, lane_updates=lane_updates).resolve(None)
     with open_env("Pendulum-v1") as source, open_env("Pendulum-v1", backend="gymnasium") as python_source:
-        compiled, host = (collector_for(config, each) for each in (source, python_source))
-        assert compiled.state.algorithm.replay.capacity == 10**6
-        rollout, progress = host._collect(0).rollout, np.float32(0)
-        programs = [
-            compiled._chunk.func,
-            host._learn.lower(host._numbers, host._state, rollout, progress).compile(),
-        ]
+        compiled, host = (trainer_for(config, each) for each in (source, python_source))
+    assert state_of(compiled).algorithm.replay.capacity == 10**6
+    lanes = host._two_cores
+    updates = (
+        [lanes._actor_lane, lanes._critic_lane, lanes._join, compiled._prepare]
+        if lanes
+        else [compiled._chunk]
+    )
+    programs = [each.code for each in (host._learn, host._snapshot, *updates)]
     for program in programs:
         memory = program.memory_analysis()
         assert memory.temp_size_in_bytes < 10**6  # the smallest column, the flags, has that many
@@ -213,5 +217,5 @@ def test_sac_steers_its_entropy_to_the_target():
 def test_learning_in_the_background_leaves_the_result_to_the_seed(monkeypatch):
     config = mt.DDPG(**TINY, num_envs=8, rollout_steps=1, warmup_steps=100, steps=800)
     usual = mt.train(config, probe("host", 5, False))
-    monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)  # now each update ends before the next rollout begins
+    monkeypatch.setattr(pacing, "CHUNK_SECONDS", 0)  # now each update ends before the next rollout begins
     assert same_weights(usual.policy, mt.train(config, probe("host", 5, False)).policy)

@@ -14,9 +14,9 @@ from matinee.cli.main import main
 from matinee.experiments.report.figures import draw_band
 from matinee.experiments.report.groups import group_logs
 from matinee.experiments.report.measures import arrival, bin_curves, final_return, worst_fall
+from matinee.storage.episodes import Episodes
 from matinee.storage.logs import RunLog
 from matinee.storage.plots import new_figure
-from matinee.training.episodes import Episodes
 
 BUDGET = 1000
 

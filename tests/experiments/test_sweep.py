@@ -68,13 +68,13 @@ print([run.episodes.returns.mean() for run in study.runs])
 
 @pytest.mark.slow
 def test_a_sweep_compiles_once_and_gives_the_same_from_a_cache_on_disk(tmp_path):
-    plain = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
-    cached = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     without, cold, warm = (
-        subprocess.check_output([sys.executable, "-c", SWEEP], env=plain | extra, text=True).splitlines()
-        for extra in ({}, cached, cached)
+        subprocess.check_output(
+            [sys.executable, "-c", SWEEP], env=os.environ | {"MATINEE_CACHE": cache}, text=True
+        ).splitlines()
+        for cache in ("off", str(tmp_path), str(tmp_path))
     )
-    assert without[0] == "2"  # starting, and the chunk
+    assert [without[0], cold[0], warm[0]] == ["2", "2", "0"]  # starting, and the chunk
     assert without[1] == cold[1] == warm[1]
 
 

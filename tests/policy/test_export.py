@@ -8,14 +8,13 @@ import numpy as np
 import onnxruntime
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from probes import job_for
 
 import matinee as mt
 from matinee.cli.main import main
 from matinee.networks.normalizers import Normalizers
 from matinee.spaces import Spaces
 from matinee.spaces.description import rebuild
-from matinee.storage.policy_file import save_policy
-from matinee.training.plan import Plan
 
 pytestmark = pytest.mark.optimized
 
@@ -55,8 +54,8 @@ def observations(space, count):
 
 def untrained(config, observation_space, action_space, masked=False):
     """A policy with a real normaliser, and weights large enough for its actions to vary."""
-    plan = Plan.of(config.replace(hidden=(16, 16)).resolve(None), Spaces(observation_space, action_space))
-    spaces, rng = plan.program.spaces, np.random.default_rng(0)
+    job = job_for(config.replace(hidden=(16, 16)), observation_space, action_space)
+    spaces, rng = job.program.spaces, np.random.default_rng(0)
 
     def perturbed(weight):
         inputs = weight.shape[0] if weight.ndim == 2 else 25
@@ -68,7 +67,7 @@ def untrained(config, observation_space, action_space, masked=False):
         return empty.with_observations(parts, jnp.ones(50, bool))
 
     parts, _ = spaces.observations.read(spaces.observations.nest(observations(observation_space, 50)))
-    return mt.Policy(jax.tree.map(perturbed, plan.start(0)[0]), fitted(parts), masked)
+    return mt.Policy(jax.tree.map(perturbed, job.untrained()[0]), fitted(parts), masked)
 
 
 def opened(policy, folder):
@@ -193,7 +192,7 @@ def test_what_cannot_be_exported_is_named_and_the_old_file_stays(tmp_path):
 
 
 def test_only_an_onnx_file_is_replaced(policy, tmp_path):
-    save_policy(policy, saved := tmp_path / "policy.safetensors")
+    saved = policy.save(tmp_path / "policy.safetensors")
     (tmp_path / "folder.onnx").mkdir()
     before = saved.read_bytes()
     with pytest.raises(mt.UsageError, match=r"must end in \.onnx"):
@@ -212,7 +211,7 @@ def test_a_missing_extra_is_named(policy, tmp_path, monkeypatch):
 
 
 def test_the_command_exports_a_run_folder(policy, tmp_path, capsys):
-    save_policy(policy, tmp_path / "policy.safetensors")
+    policy.save(tmp_path / "policy.safetensors")
     assert main(["export", str(tmp_path), str(file := tmp_path / "new" / "saved.onnx")]) == 0
     assert "in  obs: float64 [batch, 4]\n  out action: float32 [batch, 3]" in capsys.readouterr().out
     assert file.read_bytes() == mt.export(policy, tmp_path / "direct.onnx").read_bytes()

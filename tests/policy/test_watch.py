@@ -13,7 +13,6 @@ from test_export import untrained
 import matinee as mt
 from matinee.cli.main import main
 from matinee.policy import screens
-from matinee.storage.policy_file import save_policy
 
 
 class Lamp(Counter):
@@ -214,7 +213,7 @@ def test_masks_and_memory_reach_the_policy(gif):
 
 
 def test_the_command_records_a_saved_policy(tmp_path, gif, capsys):
-    save_policy(untrained(mt.PPO(), LINE, TWO), tmp_path / "policy.safetensors")
+    untrained(mt.PPO(), LINE, TWO).save(tmp_path / "policy.safetensors")
     words = ["watch", str(tmp_path), "--env", f"{__file__}:Lamp", "--episodes", "2", "--video", str(gif)]
     assert main([*words, "--fps", "10", "--env-kwargs", '{"length": 2}']) == 0
     assert "Episode 2: return 2 in 2 steps" in capsys.readouterr().out

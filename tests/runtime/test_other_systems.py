@@ -14,16 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from probes import LINE, TWO, UNIT
+from probes import LINE, TWO, UNIT, job_for
 
 import matinee as mt
 from matinee.cli import streams
 from matinee.cli.main import COMMANDS, main
 from matinee.config.catalog import ALGORITHMS
-from matinee.config.options import Options
 from matinee.runtime import devices
-from matinee.spaces import Spaces
-from matinee.training.plan import Plan
 
 TINY = mt.A2C(hidden=(2,), num_envs=2, rollout_steps=2, steps=4)
 
@@ -113,7 +110,7 @@ def test_a_users_jax_settings_do_not_matter(setting):
 
 @pytest.mark.parametrize("config", [mt.PPO(hidden=(32,), network="gru"), mt.SAC(hidden=(32,))])
 def test_forward_and_reverse_derivatives_of_the_networks_agree(config):
-    networks, _ = Plan.of(config.resolve(None), Spaces(LINE, UNIT)).start(0)
+    networks, _ = job_for(config, LINE, UNIT).untrained()
 
     def value(features):
         return networks(features)[1].sum()
@@ -149,12 +146,11 @@ def test_a_containers_memory_limit_is_found_at_any_depth(membership, limit, tmp_
 
 def test_ray_is_asked_for_what_one_node_has():
     ray_runner = pytest.importorskip("matinee.runtime.ray.runner")
-    plan = Plan.of(mt.PPO().resolve(None), Spaces(LINE, TWO))
 
     def needs(nodes, can_grow=True, **options):
-        task = types.SimpleNamespace(job=types.SimpleNamespace(options=Options(**options)), plan=plan)
-        task.env = types.SimpleNamespace(backend="gymnasium")
-        return ray_runner.needs(task, [collections.Counter(node) for node in nodes], can_grow)
+        return ray_runner.needs(
+            job_for(mt.PPO(), LINE, TWO, **options), [collections.Counter(node) for node in nodes], can_grow
+        )
 
     large, head = {"CPU": 64, "memory": 1e6}, {"memory": 1e12}
     asked = needs([large, {"CPU": 8, "GPU": 1, "memory": 1e11}], workers=32, device="gpu")

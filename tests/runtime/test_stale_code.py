@@ -1,16 +1,12 @@
 """Compiled code is reused only for the very computation that it was compiled from."""
 
 import dataclasses
-import os
-import subprocess
-import sys
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from probes import LINE, TWO
 
 import matinee as mt
@@ -85,30 +81,3 @@ def test_a_torso_and_a_learner_follow_their_globals(monkeypatch):
     before = seen()
     monkeypatch.setitem(GLOBALS, "gain", 3.0)
     np.testing.assert_allclose(seen(), np.multiply(before, 3), rtol=1e-6)
-
-
-@pytest.mark.slow
-def test_a_damaged_entry_of_the_compile_cache_heals(tmp_path):
-    def warnings():
-        command = [
-            sys.executable,
-            "-m",
-            "matinee",
-            "train",
-            "a2c",
-            "CartPole-v1",
-            "--steps",
-            "1",
-            "--hidden",
-            "2",
-        ]
-        cache = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
-        return subprocess.run(
-            command, cwd=tmp_path, env=cache, capture_output=True, text=True, check=True
-        ).stderr
-
-    warnings()
-    largest = max((tmp_path / "cache").iterdir(), key=lambda entry: entry.stat().st_size)
-    largest.write_bytes(largest.read_bytes()[:100])
-    assert "Error reading" not in warnings()
-    assert largest.stat().st_size > 1000

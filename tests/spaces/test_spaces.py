@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from probes import LINE, TWO, UNIT, Noise, collector_for
+from probes import LINE, TWO, UNIT, Noise, trainer_for
 from toy_tasks import Catch, Cue
 
 import matinee as mt
@@ -361,9 +361,9 @@ def test_ppo_needs_its_gru_to_remember_a_cue():
 def test_a_rollout_of_pixels_becomes_floats_only_once():
     config = mt.PPO(num_envs=8, rollout_steps=256, batch_size=32).resolve(None)
     with open_env(Catch) as source:
-        host = collector_for(config, source)
+        host = trainer_for(config, source)
         rollout = host._collect(0).rollout
-        program = host._learn.lower(host._numbers, host._state, rollout, np.float32(0)).compile()
+        program = host._learn.code
     assert program.memory_analysis().temp_size_in_bytes < 1.5 * 4 * rollout.obs[0].size
 
 

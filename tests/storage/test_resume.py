@@ -251,7 +251,7 @@ def test_stop_at_ends_the_run_wherever_chunks_fall(options, monkeypatch):
     assert (run.status, mt.resume("a").steps) == ("stopped", run.steps)
     assert run.steps < 50_000
     assert (run.evaluations["mean"][-1] if options else run.recent_return) >= 60
-    monkeypatch.setattr("matinee.training.loop.CHUNK_SECONDS", 0)
+    monkeypatch.setattr("matinee.training.pacing.CHUNK_SECONDS", 0)
     assert mt.train(run.config, "CartPole-v1", stop_at=60, **options).steps == run.steps
     assert mt.resume("a", steps=run.steps + 3200).steps == run.steps + 3200
 

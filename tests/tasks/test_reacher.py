@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import matinee as mt
 from matinee.experiments.reproductions import reacher_study
 from matinee.experiments.reproductions.reacher_study import scores, solved_at
-from matinee.training.episodes import Episodes
+from matinee.storage.episodes import Episodes
 
 pytestmark = pytest.mark.optimized
 

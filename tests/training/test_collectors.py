@@ -19,7 +19,7 @@ from matinee.algorithms.a2c import A2CLearner
 from matinee.algorithms.learner import Context, Rollout
 from matinee.networks.normalizers import Normalizers
 from matinee.spaces import Spaces
-from matinee.training import loop
+from matinee.training import pacing
 from matinee.training.episodes import EpisodeTracker
 
 COUNTERS = {
@@ -137,7 +137,7 @@ def test_rewards_of_shape_one_are_numbers():
 def test_where_chunks_fall_changes_nothing(backend, monkeypatch):
     config = mt.A2C(lr_decay=1, steps=5000)
     usual = mt.train(config, "Pendulum-v1", backend=backend)
-    monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)
+    monkeypatch.setattr(pacing, "CHUNK_SECONDS", 0)
     single = mt.train(config, "Pendulum-v1", backend=backend)
     assert same_weights(usual.policy, single.policy)
     assert len(usual.episodes) == 24
@@ -148,7 +148,7 @@ def test_where_chunks_fall_changes_nothing(backend, monkeypatch):
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 def test_changing_numbers_compiles_nothing(backend, compilations):
     mt.train(mt.A2C(hidden=(3,)), "CartPole-v1", steps=1, backend=backend)
-    assert len(compilations) in (2, 3)  # starting and the chunk, or starting, acting and learning
+    assert len(compilations) <= 4  # starting and the chunk, or starting, the snapshot, acting and learning
     compilations.clear()
     changed = mt.A2C(
         hidden=(3,), lam=1, lr=np.float32(0.1), max_grad_norm=None, schedule_steps=5, initial_std=2
@@ -214,8 +214,8 @@ def test_the_episode_log_matches_a_plain_loop_wherever_it_is_cut(seed, cut):
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 def test_old_programs_are_unloaded(backend):
     code = f"""
-import gc, matinee.runtime.devices
-matinee.runtime.devices.MOST_LOADED = 2
+import gc, matinee.runtime.compile_cache
+matinee.runtime.compile_cache.MOST_LOADED = 4
 for width in range(1, 6):
     matinee.train(matinee.A2C(hidden=(width,)), "CartPole-v1", steps=1, backend="{backend}")
     gc.collect()

@@ -268,7 +268,7 @@ def test_networks_of_your_own_class_load_only_when_it_is_named(kind):
 
 
 def test_progress_moves_within_a_slow_rollout(monkeypatch, capsys):
-    monkeypatch.setattr("matinee.training.stepper.TELL_EVERY_SECONDS", -1)
+    monkeypatch.setattr("matinee.training.collector.TELL_EVERY_SECONDS", -1)
     monkeypatch.setattr("matinee.training.progress.LINE_EVERY_SECONDS", 0)
     mt.train(A2C.replace(steps=32), Gauge, verbose=True)
     assert "\n12/32 steps" in capsys.readouterr().err

@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from probes import LINE, TWO
 
 import matinee as mt
+from matinee.algorithms import scaling
 from matinee.algorithms.learner import Rollout
 from matinee.networks.normalizers import Normalizers
 from matinee.spaces import Spaces
-from matinee.training import scaling
 
 CONFIG = mt.A2C(num_envs=4, rollout_steps=4, gamma=0.9)
 ROWS = 8000
@@ -34,7 +34,7 @@ def _scaled(obs, rewards, ends):
         return (normalizers, watch.advanced(rollout), discounted), None
 
     normalizers = Normalizers.empty(Spaces(LINE, TWO), True, True)
-    start = normalizers, scaling.Watch.empty(normalizers, CONFIG), jnp.zeros(4)
+    start = normalizers, scaling.Monitors.empty(normalizers, CONFIG), jnp.zeros(4)
     return jax.lax.scan(
         step, start, (obs.reshape(-1, 4, 4), rewards.reshape(-1, 4, 4), ends.reshape(-1, 4, 4))
     )[0][0]

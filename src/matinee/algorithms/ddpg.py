@@ -4,8 +4,6 @@ The comments give the lines of its algorithm 1. The training loop has the outer 
 copies, acts through `explore`, stores each transition, and calls `update` for each gradient step.
 """
 
-from typing import TypeVar
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -19,10 +17,8 @@ from matinee.networks.layers import Rng
 from matinee.ops.losses import td_loss
 from matinee.replay.buffer import Replay
 
-ConfigT = TypeVar("ConfigT", bound=Deterministic)
 
-
-class DeterministicLearner(OffPolicyLearner[ConfigT]):
+class DeterministicLearner[ConfigT: Deterministic](OffPolicyLearner[ConfigT]):
     """DDPG's actor, which TD3 and D4PG keep."""
 
     def explore(self, actor: DeterministicActor, features: Features, noise: Array, spread: Array) -> Array:

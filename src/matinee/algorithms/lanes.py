@@ -5,7 +5,6 @@ part of the algorithm and not of the machine, so running them in turn gives the 
 """
 
 import abc
-from typing import Generic, TypeVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -13,11 +12,8 @@ from jaxtyping import PyTree
 
 from matinee.algorithms.learner import Context, Metrics, Rollout
 
-State = TypeVar("State")
-Work = TypeVar("Work")
 
-
-class Lanes(abc.ABC, Generic[State, Work]):
+class Lanes[State, Work](abc.ABC):
     """A learner whose `learn` is: `prepare`, and then for each block both lanes and `join`."""
 
     @property

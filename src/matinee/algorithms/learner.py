@@ -1,7 +1,7 @@
 """What the training loop needs from an algorithm."""
 
 import abc
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from jax import Array
 from jaxtyping import PyTree
@@ -34,17 +34,13 @@ class HasNetworks(Protocol):
     def networks(self) -> Networks: ...
 
 
-ConfigT = TypeVar("ConfigT", bound=Config)
-StateT = TypeVar("StateT", bound=HasNetworks)
-
-
-class Learner(abc.ABC, Generic[ConfigT, StateT]):
+class Learner[ConfigT: Config, StateT: HasNetworks](abc.ABC):
     """An algorithm. `class Mine(Learner, config=MyConfig)` makes `train` use it for that config.
 
     Every method but `make_networks` is compiled, and there the config's floats are traced.
     """
 
-    REGISTRY: ClassVar[dict[type, type["AnyLearner"]]] = {}
+    REGISTRY: ClassVar[dict[type, type[AnyLearner]]] = {}
     TOLERATES_LAG: ClassVar[bool] = False  # whether a rollout may come from the actor of one `learn` earlier
     USES_MASKS: ClassVar[bool] = False  # whether its networks obey the mask among their `Inputs`
 

@@ -5,7 +5,6 @@ Each algorithm's own file has its losses, and its `update`, which takes those st
 
 import abc
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -38,8 +37,6 @@ from matinee.replay.schedule import Schedule
 from matinee.spaces import Spaces
 from matinee.spaces.actions import NO_BOUND
 
-ConfigT = TypeVar("ConfigT", bound=OffPolicy)
-
 CriticLoss = Callable[[ActorQ, ActorQ, Minibatch, Array], tuple[Array, Array]]
 ActorLoss = Callable[[ActorQ, Minibatch, Array], tuple[Array, Metrics]]
 
@@ -50,11 +47,11 @@ def every(delay: int, step: Callable[[Learning], Learning], learning: Learning) 
         return step(learning)
     # The priorities stay out of the branch, which would copy them.
     rest = learning._replace(priorities=None)
-    rest = jax.lax.cond(learning.updates % delay == 0, step, lambda unchanged: unchanged, rest)
-    return rest._replace(priorities=learning.priorities)
+    stepped: Learning = jax.lax.cond(learning.updates % delay == 0, step, lambda unchanged: unchanged, rest)
+    return stepped._replace(priorities=learning.priorities)
 
 
-class OffPolicyLearner(Learner[ConfigT, OffPolicyState], Lanes[OffPolicyState, Updates]):
+class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lanes[OffPolicyState, Updates]):
     TOLERATES_LAG = True
     ACTOR_METRICS: tuple[str, ...] = ()
 
@@ -158,7 +155,7 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState], Lanes[OffPolicyState, U
         def update(index: Array, learning: Learning) -> Learning:
             return self.update(learning, state.replay, updates.context_of(index))
 
-        state = state._replace(learning=jax.lax.fori_loop(0, updates.count, update, state.learning))
+        state = state._replace(learning=jax.lax.fori_loop(0, updates.due, update, state.learning))
         return state, _diagnostics(state, updates)
 
     def prepare(
@@ -186,11 +183,11 @@ class OffPolicyLearner(Learner[ConfigT, OffPolicyState], Lanes[OffPolicyState, U
         return self.config.block_size > 0 and not self.spaces.observations.images
 
     def blocks(self, work: Updates) -> Array:
-        return (work.count + self.config.block_size - 1) // self.config.block_size
+        return (work.due + self.config.block_size - 1) // self.config.block_size
 
     def _block(self, updates: Updates, block: Array | int) -> tuple[Array | int, Array]:
         first = block * self.config.block_size
-        return first, jnp.minimum(first + self.config.block_size, updates.count)
+        return first, jnp.minimum(first + self.config.block_size, updates.due)
 
     def actor_lane(self, state: OffPolicyState, work: Updates, block: Array | int) -> ActorSide:
         def update(index: Array, carried: tuple[ActorSide, Array]) -> tuple[ActorSide, Array]:

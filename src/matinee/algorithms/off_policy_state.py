@@ -50,7 +50,7 @@ class Learning(NamedTuple):
     updates: Array  # of the critics, so far
     metrics: Metrics  # of the latest update
 
-    def average_targets(self, tau: float) -> "Learning":
+    def average_targets(self, tau: float) -> Learning:
         """θ′ ← τθ + (1 − τ)θ′, for the actor and the critics."""
         return self._replace(targets=optax.incremental_update(self.networks, self.targets, tau))
 
@@ -59,7 +59,7 @@ class Learning(NamedTuple):
         metrics = {name: value for name, value in self.metrics.items() if name not in CRITIC_METRICS}
         return ActorSide(self.networks.actor, self.actor_moments, self.temperature_moments, metrics)
 
-    def with_actor_side(self, side: ActorSide) -> "Learning":
+    def with_actor_side(self, side: ActorSide) -> Learning:
         return self._replace(
             networks=self.networks.replace(actor=side.actor),
             actor_moments=side.moments,
@@ -82,7 +82,7 @@ class OffPolicyState(NamedTuple):
 class Updates(NamedTuple):
     """The updates that one rollout has earned."""
 
-    count: Array
+    due: Array  # how many
     context: Context
     metrics: Metrics  # of the rollout itself
 

@@ -1,7 +1,7 @@
 """What the on-policy algorithms share: their networks, how they act, and their advantages."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +22,6 @@ from matinee.ops.returns import bootstrap_truncated, compute_gae, normalize_adva
 from matinee.ops.shuffle import minibatch_indices, sequence_indices
 from matinee.ops.statistics import explained_variance, masked_mean
 
-ConfigT = TypeVar("ConfigT", bound=OnPolicy)
-MinibatchedT = TypeVar("MinibatchedT", bound=Minibatched)
-
 IMAGES_AT_ONCE = 64
 
 
@@ -44,12 +41,12 @@ class Samples(NamedTuple):
     valid: Array
     past: Past | None  # of a recurrent policy
 
-    def take(self, indices: Array) -> "Samples":
+    def take(self, indices: Array) -> Samples:
         taken: Samples = jax.tree.map(lambda column: column[indices], self)
         return taken
 
 
-class OnPolicyLearner(Learner[ConfigT, OnPolicyState]):
+class OnPolicyLearner[ConfigT: OnPolicy](Learner[ConfigT, OnPolicyState]):
     USES_MASKS = True
 
     def make_networks(self, rng: Rng) -> ActorCritic:
@@ -144,7 +141,7 @@ class Epochs(NamedTuple):
     metrics: Metrics  # of the rollout itself
 
 
-class MinibatchLearner(OnPolicyLearner[MinibatchedT], Lanes[OnPolicyState, Epochs]):
+class MinibatchLearner[ConfigT: Minibatched](OnPolicyLearner[ConfigT], Lanes[OnPolicyState, Epochs]):
     """PPO, TNPG and TRPO. Once the advantages are known, their actor and critic need nothing of each other."""
 
     def prepare(

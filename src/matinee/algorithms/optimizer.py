@@ -1,7 +1,5 @@
 """Adam with gradient clipping, for all the algorithms."""
 
-from typing import TypeAlias, TypeVar
-
 import jax
 import jax.numpy as jnp
 import optax
@@ -9,8 +7,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jaxtyping import PyTree
 
-Params = TypeVar("Params")
-Moments: TypeAlias = optax.ScaleByAdamState
+type Moments = optax.ScaleByAdamState
 
 # It runs on one flat vector, which compiles and runs faster than a kernel for each layer.
 _ADAM = optax.scale_by_adam(eps=1e-8)
@@ -20,7 +17,7 @@ def adam_init(params: PyTree) -> Moments:
     return _ADAM.init(ravel_pytree(params)[0])
 
 
-def adam_step(
+def adam_step[Params](
     params: Params, moments: Moments, grads: Params, lr: float | Array, max_grad_norm: float | None
 ) -> tuple[Params, Moments, Array]:
     """Returns the new parameters, Adam's new moments, and the gradient's norm before clipping."""

@@ -54,7 +54,7 @@ class Monitors(NamedTuple):
     def review_is_due(self) -> Array:
         return self.rollout + 1 == self.rollouts
 
-    def advanced(self, rollout: Rollout) -> "Monitors":
+    def advanced(self, rollout: Rollout) -> Monitors:
         steps, num_envs = rollout.done.shape
         passed = jnp.maximum(rollout.done.sum() / (PERIOD_EPISODES * num_envs), steps / LONGEST_PERIOD)
         before = jnp.minimum(self.before + self.rollouts, STRETCHES * LONGEST_STRETCH)

@@ -1,7 +1,6 @@
 """Truncated natural policy gradient (Duan et al. 2016, section 4.2)."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,14 +17,12 @@ from matinee.ops.losses import squared_error
 from matinee.ops.natural_gradient import fisher_product, natural_step
 from matinee.ops.statistics import masked_mean
 
-ConfigT = TypeVar("ConfigT", bound=NaturalGradient)
-
 # From a fraction of the full step to the surrogate's gain, and the mean KL divergence, that it brings.
 Trial = Callable[[Array], tuple[Array, Array]]
 Fitting = tuple[ValueCritic, Moments]
 
 
-class NaturalGradientLearner(MinibatchLearner[ConfigT]):
+class NaturalGradientLearner[ConfigT: NaturalGradient](MinibatchLearner[ConfigT]):
     def init(self, networks: ActorCritic) -> OnPolicyState:
         return OnPolicyState(networks, adam_init(networks.critic))
 

@@ -24,7 +24,7 @@ class ReturnsSeen(NamedTuple):
     def empty(cls, num_envs: int) -> Self:
         return cls(jnp.float32(0), jnp.float32(0), jnp.zeros((2, num_envs), jnp.float32))
 
-    def update(self, rollout: Rollout, context: Context, config: Config) -> "ReturnsSeen":
+    def update(self, rollout: Rollout, context: Context, config: Config) -> ReturnsSeen:
         low, high, carried = jax.tree.map(lambda each: jnp.where(context.rescaled, 0, each), self)
         rewards = context.normalizers.tempered(rollout.reward, rollout.terminated, config.gamma)
         rewards = rollout.valid * context.normalizers.centered(rewards, rollout.discount(config))

@@ -27,7 +27,7 @@ class Command(NamedTuple):
 
 class Group(NamedTuple):
     about: str
-    commands: Mapping[str, "Command | Group"]
+    commands: Mapping[str, Command | Group]
 
 
 REPRODUCTIONS = {

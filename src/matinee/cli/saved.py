@@ -31,7 +31,7 @@ def _declare_playing(parser: Parser, episodes: int, max_steps: int) -> None:
     parser.add_number("--max-steps", about, STEP_LIMIT, default=max_steps)
 
 
-def _policy(arguments: Namespace) -> "mt.Policy":
+def _policy(arguments: Namespace) -> mt.Policy:
     return mt.load(arguments.run, best=arguments.best, network=torso(arguments.network))
 
 
@@ -85,7 +85,7 @@ def evaluate(arguments: Namespace) -> None:
         print(result)
 
 
-def _as_data(result: "mt.Evaluation") -> dict[str, object]:
+def _as_data(result: mt.Evaluation) -> dict[str, object]:
     data: dict[str, object] = {"mean": result.mean, "returns": result.returns.tolist()}
     if result.info:
         data["info"] = {

@@ -91,7 +91,7 @@ def _saying_what_is_kept(out: Path, env: str | None, network: str | None) -> Ite
         raise
 
 
-def _print(run: "mt.Run", out: Path, as_json: bool) -> None:
+def _print(run: mt.Run, out: Path, as_json: bool) -> None:
     if as_json:
         print(json.dumps({"out": str(out), "steps": run.steps, "seconds": run.seconds}))
         return

@@ -55,7 +55,7 @@ def tune(arguments: Namespace) -> None:
     print(f"{tuning}\nTo train the winner, run: {command_line(words)}")
 
 
-def _summary(tuning: "mt.Tuning") -> dict[str, object]:
+def _summary(tuning: mt.Tuning) -> dict[str, object]:
     summary: dict[str, object] = {"config": str(tuning.file), "trials": len(tuning.trials)}
     for name, each in (("start", tuning.start), ("winner", tuning.winner)):
         summary[name] = {

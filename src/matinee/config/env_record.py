@@ -5,14 +5,12 @@ import dataclasses
 import functools
 import re
 from collections.abc import Mapping
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
 from matinee.aliases import Json
 from matinee.errors import NotNamed, UsageError
-
-Env = TypeVar("Env")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +57,7 @@ class EnvRecord:
         fields["unstored_kwargs"] = tuple(map(str, fields.get("unstored_kwargs", ())))
         return cls(**fields)
 
-    def is_the_same(self, other: "EnvRecord") -> bool:
+    def is_the_same(self, other: EnvRecord) -> bool:
         if self.content and other.content:
             return self.content == other.content
         return (last_name(self.name), self.kwargs) == (last_name(other.name), other.kwargs)
@@ -67,7 +65,9 @@ class EnvRecord:
     def is_called(self, name: str) -> bool:
         return not self.name or last_name(name) == last_name(self.name)
 
-    def again(self, named: Env | None, given: Mapping[str, object]) -> tuple[Env | str, dict[str, object]]:
+    def again[Env](
+        self, named: Env | None, given: Mapping[str, object]
+    ) -> tuple[Env | str, dict[str, object]]:
         """The environment, `named` or this one, and its arguments: those `given`, over this one's."""
         if named is None:
             if not self.registered or ":" in self.name:
@@ -125,5 +125,5 @@ def _is_literal(value: object) -> bool:
     try:
         parsed = ast.literal_eval(repr(value))
         return type(parsed) is type(value) and bool(parsed == value)
-    except (ValueError, TypeError, SyntaxError):
+    except ValueError, TypeError, SyntaxError:
         return False

@@ -1,12 +1,11 @@
 """How a run is carried out and watched, as apart from what its algorithm does."""
 
 import dataclasses
-from typing import Literal, TypeVar
+from typing import Literal
 
 from matinee.config.settings import Settings, setting
 
 Device = Literal["auto", "cpu", "gpu"]
-Backend = TypeVar("Backend", bound=str)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,6 +40,6 @@ class Options(Settings):
     )
     tensorboard: bool = setting(False, "Also write logs for TensorBoard into the run's folder.")
 
-    def backend_for(self, asked: Backend) -> Backend | Literal["gymnasium"]:
+    def backend_for[Backend: str](self, asked: Backend) -> Backend | Literal["gymnasium"]:
         """Actors step the Python environment, never its compiled twin."""
         return "gymnasium" if self.actors and asked == "auto" else asked

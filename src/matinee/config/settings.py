@@ -8,12 +8,10 @@ import re
 import typing
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from matinee.config.other_names import field_hint
 from matinee.errors import UsageError, suggestion
-
-T = TypeVar("T")
 
 MAX_LAYERS = 64
 FLOAT32_MAX = 3.4e38
@@ -111,12 +109,12 @@ def parse_number(text: str) -> int | float | str:
     scale = {"k": 10**3, "m": 10**6}.get(text[-1:].lower())
     try:
         number = float(Decimal(text[:-1]) * scale if scale else Decimal(text))
-    except (ArithmeticError, ValueError):
+    except ArithmeticError, ValueError:
         return text
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
-def setting(default: T, help: str, **limits: Any) -> T:
+def setting[T](default: T, help: str, **limits: Any) -> T:
     """Declare a config field. A subclass may change the default alone, with a plain assignment."""
     return dataclasses.field(default=default, metadata={"setting": Setting(help, **limits)})
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,8 +12,6 @@ from jax.experimental.buffer_callback import Buffer, buffer_callback
 from jaxtyping import PyTree
 
 from matinee.spaces import Parts
-
-Result = TypeVar("Result")
 
 # From the parts of N actions to those of the next observations, any mask, and which of them begin an episode.
 # The actions' memory is XLA's, and must be copied. None ends the rollout early.
@@ -75,7 +73,7 @@ class PythonEnvs(NamedTuple):
         return tuple(results[: len(state)]), results[-1] if self.tells_restarts else None, None
 
 
-def calling(step: Step, scan: Callable[..., Result], *arguments: PyTree) -> Result:
+def calling[Result](step: Step, scan: Callable[..., Result], *arguments: PyTree) -> Result:
     """Run `scan(caller, *arguments)`, whose `PythonEnvs` call `step`. What that raises is raised here."""
     number = next(_numbers) % 2**31
     caller = _callers[number] = _Caller(step)

@@ -290,7 +290,7 @@ def _file_of(module: str) -> str | None:
         return getattr(sys.modules[module], "__file__", None)
     try:
         return getattr(importlib.util.find_spec(module), "origin", None)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return None
 
 

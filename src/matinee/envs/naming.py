@@ -13,7 +13,7 @@ import sys
 import types
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -31,8 +31,6 @@ from matinee.envs.generators import seed_globals
 from matinee.envs.packages import register_family
 from matinee.envs.vector import with_traceback
 from matinee.errors import MatineeError, UsageError, suggestion
-
-T = TypeVar("T")
 
 UNITY = "unity:"
 COPIES: dict[str, Path] = {}  # on a cluster's node, where each file that the user named has been put
@@ -117,7 +115,7 @@ class Pinned(str):
 
     source: bytes
 
-    def absolute(self) -> "Pinned":
+    def absolute(self) -> Pinned:
         """The same from any folder."""
         file, _, attribute = self.rpartition(":")
         name = Pinned(f"{locate(file)}:{attribute}")
@@ -171,7 +169,7 @@ def make(name: str, factory: Callable[..., Any], /, **kwargs: object) -> Any:
         raise with_traceback(failure, error) from error
 
 
-def seeded_copy(make: Callable[..., T], seed: Sequence[int], slot: int = 0, /, **kwargs: object) -> T:
+def seeded_copy[T](make: Callable[..., T], seed: Sequence[int], slot: int = 0, /, **kwargs: object) -> T:
     """A constructor may draw from the global generators, so each slot's copy is made from its own seed."""
     seed_globals(int(np.random.SeedSequence([*seed, slot]).generate_state(1)[0]))
     return make(**kwargs)

@@ -173,7 +173,7 @@ class Source:
             self.first = self._owned[0]
         return EnvList(self._owned[:size] or [first], spaces, keys)
 
-    def reopened(self) -> "contextlib.closing[Source]":
+    def reopened(self) -> contextlib.closing[Source]:
         """Other copies of the environment, to be stepped between this one's steps."""
         if self._make and self.copies != "independent":  # so they stay out of this process
             other = Source(
@@ -193,7 +193,7 @@ class Source:
         )
         return str(self.record.content)
 
-    def refuse_sharing(self, other: "Source") -> None:
+    def refuse_sharing(self, other: Source) -> None:
         """Two sources that step one object would each see the other's steps."""
         if not self._workers and not any(isinstance(each.first, CompiledEnv) for each in (self, other)):
             inner = [source.first.unwrapped for source in (self, other)]  # type: ignore[union-attr]

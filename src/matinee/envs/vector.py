@@ -6,7 +6,7 @@ import sysconfig
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from matinee.envs.generators import seed_globals
 from matinee.errors import EnvError, MatineeError
 from matinee.spaces import Parts, Spaces
 from matinee.spaces.observations import wrong_shape
-
-Failure = TypeVar("Failure", bound=MatineeError)
 
 
 class Step(NamedTuple):
@@ -157,7 +155,10 @@ class CheckedEnvironment(VectorEnvironment):
         self._steps += 1
 
     def check(self, log: StepLog, rows: int) -> None:
-        faults, rewards = [], log.reward[:rows].ravel()  # each with its index among all rows and slots
+        faults, rewards = (
+            list[tuple[int, str]](),
+            log.reward[:rows].ravel(),
+        )  # each with its index among all rows and slots
         if not math.sqrt(np.vdot(rewards, rewards)) < FLOAT32_MAX:  # the quickest first look
             for index in np.flatnonzero(~(np.abs(rewards) < FLOAT32_MAX))[:1]:
                 faults.append((int(index), f"reward is {rewards[index]}, which is not a finite float32"))
@@ -166,7 +167,7 @@ class CheckedEnvironment(VectorEnvironment):
                 faults.append(fault)
         if faults:
             index, cause = min(faults, key=lambda fault: fault[0])
-            row, slot = divmod(index, self.size)
+            row, slot = divmod(int(index), self.size)
             raise self._error(self._steps - rows + row + 1, slot, f"The {cause}.")
 
     def _error(self, step: int, slot: int | None, cause: str) -> EnvError:
@@ -203,7 +204,7 @@ class CheckedEnvironment(VectorEnvironment):
         self._mask[slot] = self.spaces.actions.read_mask(mask)
 
 
-def with_traceback(failure: Failure, cause: BaseException) -> Failure:
+def with_traceback[Failure: MatineeError](failure: Failure, cause: BaseException) -> Failure:
     """Add the frames of the user's own code as a note, which also survives the way from another process."""
     ours, libraries = str(Path(__file__).parents[1]), sysconfig.get_path("purelib")
     frames = [

@@ -62,7 +62,7 @@ class Comparison:
     def better(self) -> bool:
         return self.differs and self.probability > 0.5
 
-    def swapped(self) -> "Comparison":
+    def swapped(self) -> Comparison:
         return dataclasses.replace(self, probability=1 - self.probability)
 
 

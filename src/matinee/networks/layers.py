@@ -67,7 +67,7 @@ class Architecture:
     action_layer: int = 0
 
     @property
-    def of_critic(self) -> "Architecture":
+    def of_critic(self) -> Architecture:
         if self.critic_hidden is None:
             return self
         return dataclasses.replace(self, hidden=self.critic_hidden, network="mlp")

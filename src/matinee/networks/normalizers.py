@@ -87,7 +87,7 @@ class Normalizers(eqx.Module):
     def for_critic(self, reward: Array, discount: Array) -> Array:
         return self.centered(reward, discount) / self.reward_scale
 
-    def with_observations(self, obs: Parts, valid: Array) -> "Normalizers":
+    def with_observations(self, obs: Parts, valid: Array) -> Normalizers:
         if self.observations is None:
             return self
         pixels = tuple(
@@ -100,17 +100,17 @@ class Normalizers(eqx.Module):
         observations = self.observations.update(rows, valid.ravel())
         return dataclasses.replace(self, observations=observations, pixels=pixels)
 
-    def with_reward_offset(self, reward: Array, discount: Array, valid: Array) -> "Normalizers":
+    def with_reward_offset(self, reward: Array, discount: Array, valid: Array) -> Normalizers:
         if self.reward_offset is None:
             return self
         return dataclasses.replace(self, reward_offset=self.reward_offset.update(reward, discount, valid))
 
-    def with_returns(self, returns: Array, valid: Array) -> "Normalizers":
+    def with_returns(self, returns: Array, valid: Array) -> Normalizers:
         if self.returns is None:
             return self
         return dataclasses.replace(self, returns=self.returns.update(returns, valid))
 
-    def forgetting_rewards(self, condition: Array) -> "Normalizers":
+    def forgetting_rewards(self, condition: Array) -> Normalizers:
         """With the statistics of rewards back at their start, if the condition holds."""
         fresh = Normalizers.empty(
             self.spaces, False, self.returns is not None, self.reward_offset is not None

@@ -1,7 +1,6 @@
 """Conversions and shape checks at the border of the public building blocks."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ from jax import Array
 
 from matinee.errors import UsageError
 
-Numbers: TypeAlias = jax.typing.ArrayLike | Sequence["Numbers"]
+type Numbers = jax.typing.ArrayLike | Sequence["Numbers"]
 
 
 def as_floats(name: str, numbers: Numbers) -> Array:

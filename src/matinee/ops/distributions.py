@@ -43,7 +43,7 @@ class Categorical(NamedTuple):
         total = jnp.where(allowed, jax.nn.log_softmax(self.logits), 0).sum(-1)
         return total / jnp.maximum(allowed.sum(-1), 1)
 
-    def kl(self, other: "Categorical") -> Array:
+    def kl(self, other: Categorical) -> Array:
         """KL(self ‖ other)."""
         return self._expectation(jax.nn.log_softmax(self.logits) - jax.nn.log_softmax(other.logits))
 
@@ -76,7 +76,7 @@ class Gaussian(NamedTuple):
         """0, since the entropy of a Gaussian never stops pushing its spread up."""
         return jnp.zeros_like(self.mean[..., 0])
 
-    def kl(self, other: "Gaussian") -> Array:
+    def kl(self, other: Gaussian) -> Array:
         """KL(self ‖ other)."""
         log_ratio = self.log_std - other.log_std
         distance = (self.mean - other.mean) * jnp.exp(-other.log_std)
@@ -108,7 +108,7 @@ class Product(NamedTuple):
     def log_barrier(self) -> Array:
         return self.categories.log_barrier().sum(-1)
 
-    def kl(self, other: "Product") -> Array:
+    def kl(self, other: Product) -> Array:
         """KL(self ‖ other)."""
         return self.categories.kl(other.categories).sum(-1) + self.amounts.kl(other.amounts)
 

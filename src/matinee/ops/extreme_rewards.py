@@ -76,14 +76,14 @@ class RewardMonitor(NamedTuple):
     def empty(cls) -> Self:
         return cls(jnp.zeros((2, OCTAVES), jnp.float32), jnp.zeros((2, OCTAVES), jnp.float32), jnp.float32(0))
 
-    def update(self, reward: Array, terminated: Array, valid: Array, gamma: float) -> "RewardMonitor":
+    def update(self, reward: Array, terminated: Array, valid: Array, gamma: float) -> RewardMonitor:
         octave = jnp.abs(reward / steps_stood_for(terminated, gamma)).view(jnp.int32) >> 23
         octave = jnp.clip(octave, 0, OCTAVES - 1)  # a compiled environment's NaN is reported later
         tally = self.recent.at[jnp.int32(reward < 0), octave]
         recent = tally.add(jnp.float32(valid), mode="promise_in_bounds")
         return self._replace(recent=recent)
 
-    def review(self, period_ends: Array) -> tuple["RewardMonitor", Tempering, Array]:
+    def review(self, period_ends: Array) -> tuple[RewardMonitor, Tempering, Array]:
         """At the end of a stretch: how to temper rewards from now on, and whether their scale has fallen."""
         both = self.earlier + self.recent
         tops, totals = top_octaves(jnp.stack([self.recent, self.earlier, both]))

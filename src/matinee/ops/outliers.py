@@ -55,7 +55,7 @@ class ObservationMonitor(NamedTuple):
         sample, middle = jnp.zeros((rows, entries), jnp.float32), jnp.zeros(entries, jnp.float32)
         return cls(sample, middle, jnp.full(entries, jnp.inf, jnp.float32), jnp.zeros(entries, bool))
 
-    def update(self, rows: Array, rollout: Array, rollouts: Array) -> "ObservationMonitor":
+    def update(self, rows: Array, rollout: Array, rollouts: Array) -> ObservationMonitor:
         """Take in the rows of one rollout: number `rollout`, from 0, of the stretch's `rollouts`."""
         slots = np.arange(len(self.sample))
         chosen = (slots * GOLDEN_RATIO % 1 * len(rows)).astype(np.int32)
@@ -68,7 +68,7 @@ class ObservationMonitor(NamedTuple):
 
     def review(
         self, standardizer: Standardizer, stretch_rows: Array, period_ends: Array
-    ) -> tuple["ObservationMonitor", Standardizer]:
+    ) -> tuple[ObservationMonitor, Standardizer]:
         """Correct the statistics at the end of a stretch, and begin the next."""
         moments = standardizer.moments
         middle, reach, count = ordinary_range(self.sample)

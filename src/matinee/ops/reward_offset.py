@@ -21,7 +21,7 @@ class RewardOffset(NamedTuple):
     def empty(cls) -> Self:
         return cls(RunningMoments.empty((3,)))
 
-    def update(self, reward: Array, discount: Array, valid: Array) -> "RewardOffset":
+    def update(self, reward: Array, discount: Array, valid: Array) -> RewardOffset:
         values = jnp.stack([reward, 1 - discount, reward], -1)
         return RewardOffset(
             self.moments.update(values, jnp.stack([valid, valid, valid & (discount > 0)], -1))

@@ -43,7 +43,7 @@ class Standardizer(NamedTuple):
         moments = self.moments
         return (jnp.abs(values - moments.mean) <= FENCE * moments.std) | (moments.variance == 0)
 
-    def update(self, rows: Array, valid: Array) -> "Standardizer":
+    def update(self, rows: Array, valid: Array) -> Standardizer:
         """Take in the `valid` rows, of shape (rows, entries)."""
         before, valid = self.moments, jnp.broadcast_to(valid[:, None], rows.shape)
         # A row that is no transition still holds a real observation.

@@ -80,13 +80,13 @@ class RunningMoments(NamedTuple):
     def root_mean_square(self) -> Array:
         return jnp.sqrt(self.variance + (self.mean / self.unit) ** 2) * self.unit
 
-    def update(self, values: Array, valid: Array) -> "RunningMoments":
+    def update(self, values: Array, valid: Array) -> RunningMoments:
         """Add the `valid` values. `valid` covers their first axes, or all of them."""
         valid = jnp.broadcast_to(jnp.expand_dims(valid, range(valid.ndim, values.ndim)), values.shape)
         shape = (math.prod(values.shape[: values.ndim - self.mean.ndim]), *self.mean.shape)
         return self.merge(RunningMoments.of(values.reshape(shape), valid.reshape(shape)))
 
-    def merge(self, other: "RunningMoments") -> "RunningMoments":
+    def merge(self, other: RunningMoments) -> RunningMoments:
         unit, size = jnp.maximum(self.unit, other.unit), self.size + other.size
         share = other.size / jnp.maximum(size, 1)
         shift = other.mean / unit - self.mean / unit
@@ -94,7 +94,7 @@ class RunningMoments(NamedTuple):
         variance = (1 - share) * (mine + share * shift**2) + share * theirs
         return RunningMoments((self.mean / unit + share * shift) * unit, unit, variance, size)
 
-    def unless(self, condition: Array, other: "RunningMoments") -> "RunningMoments":
+    def unless(self, condition: Array, other: RunningMoments) -> RunningMoments:
         """These moments, but the other's for each entry where the condition holds."""
         return RunningMoments(*(jnp.where(condition, b, a) for a, b in zip(self, other, strict=True)))
 
@@ -112,7 +112,9 @@ def _power_of_two(size: Array) -> Array:
 def column_sums(*arrays: Array) -> Sequence[Array]:
     """The sums over the first axis of several arrays of one shape."""
     zeros = tuple(np.zeros((), array.dtype) for array in arrays)
-    sums: Sequence[Array] = jax.lax.reduce(arrays, zeros, lambda a, b: tuple(map(jnp.add, a, b)), (0,))
+    sums: Sequence[Array] = jax.lax.reduce(
+        arrays, zeros, lambda a, b: tuple(map(jnp.add, a, b, strict=False)), (0,)
+    )
     return sums
 
 

@@ -87,7 +87,7 @@ class Policy:
         """Its spaces without the keys that only the critic reads."""
         return self.spaces.without(self.spaces.critic_only)
 
-    def unstacked(self) -> list["Policy"]:
+    def unstacked(self) -> list[Policy]:
         """One for each row of weights that are stacked. It makes no modules, which would take far longer."""
         policies = [object.__new__(Policy) for _ in self.leaves[0]]
         for row, policy in enumerate(policies):

@@ -70,7 +70,7 @@ class Replay(NamedTuple):
     def next_indices(self, count: int) -> Array:
         return (self.cursor + jnp.arange(count)) % self.capacity
 
-    def insert(self, rollout: Rollout) -> "Replay":
+    def insert(self, rollout: Rollout) -> Replay:
         flags = TERMINATED * rollout.terminated + ENDED * rollout.done + VALID * rollout.valid
         new = Transitions(
             rollout.obs, rollout.action, rollout.reward, flags.astype(jnp.uint8), rollout.next_obs
@@ -85,7 +85,7 @@ class Replay(NamedTuple):
             data, (self.cursor + count) % self.capacity, jnp.minimum(self.size + count, self.capacity)
         )
 
-    def resumed(self, num_envs: int, new_episodes: bool) -> "Replay":
+    def resumed(self, num_envs: int, new_episodes: bool) -> Replay:
         """Go on at the end if the ring has grown, and join no step to an episode that starts afresh."""
         cursor = jnp.where(self.size < self.capacity, self.size, self.cursor)
         flags = self.data.flags

@@ -18,7 +18,7 @@ class Priorities(NamedTuple):
     def empty(cls, size: int, largest: int = 0) -> Self:
         return cls(SumTree.zeros(size, largest), jnp.float32(1))
 
-    def insert(self, indices: Array, valid: Array) -> "Priorities":
+    def insert(self, indices: Array, valid: Array) -> Priorities:
         return self._replace(tree=self.tree.set(indices, self.highest * valid))
 
     def sample(self, key: Array, count: int, beta: float) -> tuple[Array, Array]:
@@ -27,7 +27,7 @@ class Priorities(NamedTuple):
         weights = jnp.where(priorities > 0, priorities, 1) ** -beta
         return indices, weights / weights.mean()
 
-    def update(self, indices: Array, errors: Array, valid: Array, alpha: float) -> "Priorities":
+    def update(self, indices: Array, errors: Array, valid: Array, alpha: float) -> Priorities:
         priorities = valid * (errors + FLOOR * errors.mean() + 1e-30) ** alpha
         return Priorities(
             self.tree.set(indices, priorities), jnp.maximum(0.99 * self.highest, priorities.max())

@@ -17,7 +17,7 @@ class Schedule(NamedTuple):
     def start(cls, warmup_steps: int) -> Self:
         return cls(jnp.int32(warmup_steps), jnp.float32(0), jnp.int32(0))
 
-    def after(self, transitions: Array, replay_ratio: float) -> tuple["Schedule", Array, Array]:
+    def after(self, transitions: Array, replay_ratio: float) -> tuple[Schedule, Array, Array]:
         """Also returns how many updates these transitions earn, and whether to log their diagnostics."""
         credit = self.credit + replay_ratio * jnp.maximum(transitions - self.warmup_left, 0)
         due = (credit + 1e-3).astype(jnp.int32)  # 400 × 0.025 must be 10, however float32 rounds it

@@ -23,7 +23,7 @@ class SumTree(NamedTuple):
             nodes.insert(0, math.ceil(nodes[0] / BRANCHES))
         return cls(tuple(jnp.zeros((count, BRANCHES), jnp.float32) for count in nodes))
 
-    def set(self, indices: Array, weights: Array) -> "SumTree":
+    def set(self, indices: Array, weights: Array) -> SumTree:
         levels = []
         for level in reversed(self.levels):
             indices, branches = jnp.divmod(indices, BRANCHES)

@@ -11,7 +11,7 @@ import re
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
@@ -23,7 +23,6 @@ from jaxtyping import PyTree
 from matinee.runtime import cache_folder, devices, digest, garbage
 from matinee.runtime.devices import Device
 
-Result = TypeVar("Result")
 Forms = tuple[tuple[tuple[int, ...], jax.typing.DTypeLike], ...]  # the shape and dtype of each array
 
 # A training program takes about a thousand of the 65,530 memory maps that Linux allows a process, and XLA
@@ -31,7 +30,7 @@ Forms = tuple[tuple[tuple[int, ...], jax.typing.DTypeLike], ...]  # the shape an
 MOST_LOADED = 40
 
 
-class Executable(Generic[Result]):
+class Executable[Result]:
     """A function that is compiled, or soon will be. Any thread may call it."""
 
     def __init__(self, code: Future[Callable[..., PyTree]], structure: PyTreeDef, forms: Forms) -> None:
@@ -55,7 +54,7 @@ _compilers = ThreadPoolExecutor(4, "matinee-compiler")
 _this_thread = threading.local()
 
 
-def compiled(
+def compiled[Result](
     function: Callable[..., Result],
     static: Sequence[Hashable],
     arguments: Sequence[PyTree],

@@ -11,7 +11,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -23,9 +22,6 @@ from jaxtyping import PyTree
 
 from matinee.errors import UsageError
 from matinee.runtime.processes import cores
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 POOL_SIZE = "PJRT_NPROC"  # XLA reads this when it opens a device, and offers no argument for it
 OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -45,7 +41,7 @@ _opening = threading.Lock()
 _threads: dict[Device, int] = {}  # in the pool of each device that was opened here
 
 
-def usual_rules(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def usual_rules[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """A function that is traced with NumPy's broadcasting and JAX's usual types, whatever the program set."""
 
     def traced(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
@@ -65,7 +61,7 @@ def _open(threads: int) -> Device:
     before = os.environ.get(POOL_SIZE)
     os.environ[POOL_SIZE] = str(threads)
     try:
-        device = make_cpu_client(asynchronous=False).devices()[0]
+        device: Device = make_cpu_client(asynchronous=False).devices()[0]  # type: ignore[attr-defined]
     finally:
         del os.environ[POOL_SIZE]
         if before is not None:
@@ -122,7 +118,6 @@ def _cgroup_limits() -> Iterator[int]:
                     yield int(limit)
 
 
-def put(tree: Result, device: Device) -> Result:
+def put(tree: PyTree, device: Device) -> PyTree:
     """Copy arrays to a device, by way of NumPy, as they cannot go straight from JAX's CPU to ours."""
-    copy: Result = jax.device_put(jax.tree.map(np.array, tree), device)
-    return copy
+    return jax.device_put(jax.tree.map(np.array, tree), device)

@@ -13,7 +13,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr
+from jax.extend.core import Jaxpr
 from jaxlib.xla_client import get_topology_for_devices
 from jaxtyping import PyTree
 
@@ -49,7 +49,7 @@ def own_code(module_name: str) -> str:
     Besides their files it reads their functions and constants as they are in memory, since a file may
     have been edited after it was imported, or a module patched.
     """
-    reached, contents = [module_name], []
+    reached, contents = [module_name], list[object]()
     for name in reached:
         module = sys.modules[name]
         contents.append(_file_content(module))
@@ -116,11 +116,10 @@ def traced_digest(function: Callable[..., PyTree], *arguments: PyTree) -> str:
     return digest.hexdigest()
 
 
-def _constants(traced: ClosedJaxpr | Jaxpr) -> list[jax.Array]:
+def _constants(jaxpr: Jaxpr) -> list[jax.Array]:
     """The arrays that a jaxpr holds, those of its inner functions too. Its text leaves them out."""
-    jaxpr = traced.jaxpr if isinstance(traced, ClosedJaxpr) else traced
     found = [
-        *getattr(traced, "consts", ()),
+        *jaxpr.consts,
         *(result.val for result in jaxpr.outvars if hasattr(result, "val")),
     ]
     for equation in jaxpr.eqns:

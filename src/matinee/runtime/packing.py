@@ -7,7 +7,7 @@ small arrays and taking a hundred back. Packing makes SAC on Gymnasium's Pendulu
 import dataclasses
 import math
 from types import ModuleType
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,6 @@ import numpy as np
 from jax import Array
 from jax.tree_util import PyTreeDef
 from jaxtyping import PyTree
-
-Tree = TypeVar("Tree")
 
 LARGEST_JOINED = 2**12  # entries; a larger array costs more to copy than to pass
 
@@ -32,7 +30,7 @@ class Place(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Packed(Generic[Tree]):
+class Packed[Tree]:
     """A pytree's small leaves joined in one array for each dtype, and then its large leaves."""
 
     arrays: list[Array]
@@ -68,11 +66,13 @@ class Packed(Generic[Tree]):
         groups: list[list[PyTree]] = [[] for _ in self.arrays]
         for leaf, (at, start, _, _) in zip(jax.tree.leaves(tree), self.places, strict=True):
             groups[at].append(leaf if start is None else np.reshape(leaf, (*self.arrays[at].shape[:-1], -1)))
-        arrays = [np.concatenate(group, axis=-1) if len(group) > 1 else group[0] for group in groups]
+        arrays: list[PyTree] = [
+            np.concatenate(group, axis=-1) if len(group) > 1 else group[0] for group in groups
+        ]
         return dataclasses.replace(self, arrays=arrays)
 
 
-def pack(tree: Tree, xp: ModuleType = jnp) -> Packed[Tree]:
+def pack[Tree](tree: Tree, xp: ModuleType = jnp) -> Packed[Tree]:
     """`xp` is NumPy to pack outside compiled code."""
     leaves, structure = jax.tree.flatten(tree)
     groups: dict[object, list[Array]] = {}  # by dtype, or for a leaf that stays apart by its number

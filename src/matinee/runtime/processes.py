@@ -71,7 +71,7 @@ class Worker:
                     raise EOFError
                 meanwhile()
             return self._pipe.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.close()
             code = self._process.exitcode
             raise WorkerDied(signal.strsignal(-code) if code < 0 else f"exit status {code}") from None

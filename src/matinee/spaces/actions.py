@@ -73,7 +73,7 @@ class Actions(Nest):
 
     def to_numpy(self, decoded: Sequence[ArrayLike]) -> Parts:
         """Copies in the dtypes of the space."""
-        return tuple(map(_exact, decoded, self.parts))
+        return tuple(map(_exact, decoded, self.parts, strict=False))
 
     def member(self, batch: Parts, slot: int) -> Any:
         """One environment's action, from a batch that `to_numpy` made."""
@@ -100,7 +100,7 @@ class Actions(Nest):
         """
         try:
             numbers = _flags(mask, self.space)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             numbers = np.zeros(0)
         if not (numbers >= 0).all():
             raise UsageError(f"An action mask has 1 for allowed and 0 for forbidden, not {mask!r:.300}.")

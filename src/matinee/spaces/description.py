@@ -127,19 +127,19 @@ class Spaces:
 
     def _changed(
         self, network: object, findings: Findings, exact: bool, critic_only: tuple[str, ...]
-    ) -> "Spaces":
+    ) -> Spaces:
         return Spaces(self.observations.space, self.actions.space, network, findings, exact, critic_only)
 
-    def seen_by(self, network: object, critic_only: tuple[str, ...] | None = None) -> "Spaces":
+    def seen_by(self, network: object, critic_only: tuple[str, ...] | None = None) -> Spaces:
         return self._changed(network, self.findings, self._exact, critic_only or ())
 
-    def with_findings(self, findings: Findings) -> "Spaces":
+    def with_findings(self, findings: Findings) -> Spaces:
         return self._changed(self._network, findings, self._exact, self.critic_only)
 
-    def exact(self) -> "Spaces":
+    def exact(self) -> Spaces:
         return self._changed(self._network, self.findings, True, self.critic_only)
 
-    def without(self, keys: tuple[str, ...]) -> "Spaces":
+    def without(self, keys: tuple[str, ...]) -> Spaces:
         """The spaces that remain when a Dict observation lacks these keys."""
         space, dropped = self.observations.space, self.observations.positions_of(keys)
         if not dropped or not isinstance(space, gym.spaces.Dict):
@@ -159,7 +159,7 @@ class Spaces:
         shown = pieces[0].__array_namespace__().concat(pieces, axis=-1)
         return shown if mask is None else shown & mask
 
-    def fits(self, other: "Spaces") -> bool:
+    def fits(self, other: Spaces) -> bool:
         """Whether an agent for these spaces can act in the others. Bounds on observations do not matter."""
         mine, theirs = (
             [(part.path, part.shape, part.categories) for part in side.observations.parts]

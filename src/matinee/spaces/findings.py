@@ -29,7 +29,7 @@ class Findings:
             {int(entry): float(unit) for entry, unit in data["units"].items()},
         )
 
-    def of_parts(self, kept: Sequence[int]) -> "Findings":
+    def of_parts(self, kept: Sequence[int]) -> Findings:
         """For an observation that has only the parts at these positions."""
         moved = {old: new for new, old in enumerate(kept)}
         return Findings(

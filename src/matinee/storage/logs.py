@@ -133,7 +133,7 @@ def with_overdue(episodes: Episodes, outcome: Outcome) -> Episodes:
         return episodes
     added = np.full_like(lengths, outcome.steps), returns, lengths, np.full_like(lengths, -1)
     columns = episodes.step, episodes.returns, episodes.length, episodes.env_index
-    step, returns, length, env_index = map(np.append, columns, added)
+    step, returns, length, env_index = map(np.append, columns, added, strict=False)
     return Episodes(step, returns, length, env_index)
 
 

@@ -21,7 +21,7 @@ STORED_AS = {
 
 def named(tree: PyTree, path: tuple[str, ...] = ()) -> dict[str, PyTree]:
     """A tree's leaves by their stored names, in the tree's order."""
-    leaves = {}
+    leaves: dict[str, PyTree] = {}
     for keys, child in jax.tree.leaves_with_path(tree, is_leaf=lambda node: node is not tree):
         if not keys:
             return {".".join(path): tree}

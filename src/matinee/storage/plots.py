@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 MAX_DOTS = 3000
 
 
-def new_figure(panels: int = 1, width: float = 6.0, columns: int = 2) -> tuple["Figure", list["Axes"]]:
+def new_figure(panels: int = 1, width: float = 6.0, columns: int = 2) -> tuple[Figure, list[Axes]]:
     """A grid of panels that belongs to no window, and leaves pyplot's state alone."""
     with garbage.paused():
         from matplotlib.figure import Figure
@@ -32,7 +32,7 @@ def new_figure(panels: int = 1, width: float = 6.0, columns: int = 2) -> tuple["
     return figure, axes
 
 
-def label_steps(panel: "Axes", steps: int) -> None:
+def label_steps(panel: Axes, steps: int) -> None:
     from matplotlib.ticker import EngFormatter
 
     panel.set(xlabel="steps", xlim=(0, steps))

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from matinee.aliases import Json
 from matinee.config.env_record import callable_name
 from matinee.errors import NotNamed, UsageError
 from matinee.networks.actor_critic import ActorCritic
@@ -110,7 +111,7 @@ def load_policy(path: Path, network: PyTree) -> StoredPolicy:
             description["architecture"] = migrations.settings_from_1(description["architecture"])
             description["spaces"] = migrations.spaces_from_1(description["spaces"])
             tensors = migrations.normalizers_from_1(tensors, "normalizers.")
-        fields = {
+        fields: Json = {
             name: tuple(x) if isinstance(x, list) else x for name, x in description["architecture"].items()
         }
         own = description.get("own_classes", [])

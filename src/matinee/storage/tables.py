@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from matinee.storage.files import reading
 from matinee.storage.episodes import COLUMNS, INFO
+from matinee.storage.files import reading
 
 Columns = Mapping[str, np.ndarray]
 TABLES = ("episodes", "metrics", "evaluations", "timing")

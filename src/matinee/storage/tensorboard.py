@@ -30,7 +30,7 @@ class TensorBoard:
         self._stretch = max(steps // POINTS, 1)
         self._write([self._messages.Event(wall_time=time.time(), file_version="brain.Event:2")])
 
-    def _write(self, events: Sequence["Message"]) -> None:
+    def _write(self, events: Sequence[Message]) -> None:
         """As TensorFlow's records: a length and then the data, each followed by its checksum."""
         with self._file.open("ab") as file:
             for event in events:

@@ -129,7 +129,7 @@ class Collector:
         done = log.terminated | log.truncated
         scored, infos = log.game or (log.reward, done), []
         if self._tally and log.info is not None:
-            infos = [*map(self._tally.add, log.info, log.valid | done, scored[1])]
+            infos = [*map(self._tally.add, log.info, log.valid | done, scored[1], strict=False)]
         return Collected(self._rollout(log, *jax.tree.map(np.asarray, chosen)), infos, scored)
 
     def _rollout(self, log: StepLog, action: Array, extras: PyTree) -> Rollout:

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,6 @@ from matinee.runtime.compile_cache import Executable, compiled
 from matinee.runtime.devices import Device
 from matinee.runtime.digest import traced_digest
 from matinee.spaces import Parts, Spaces
-
-Result = TypeVar("Result")
 
 KEY_KIND = "philox4x32"  # which compiles to one kernel for each draw on a CPU, and the default to a loop
 
@@ -84,7 +82,7 @@ class Program:
         config = _unchecked(self.config, dict(zip(self.traced, hyperparameters, strict=True)))
         return self.algorithm(config, self.spaces, self.capacity)
 
-    def compile(
+    def compile[Result](
         self,
         function: Callable[..., Result],
         static: Sequence[Hashable],
@@ -133,7 +131,7 @@ def acting(learner: AnyLearner, actor: PyTree, normalizers: Normalizers) -> Act:
     return act
 
 
-def update(
+def update[Result](
     config: Config,
     learn: Callable[[PyTree, Rollout, Context], tuple[PyTree, Result]],
     state: TrainingState,

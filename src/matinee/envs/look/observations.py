@@ -40,7 +40,7 @@ def look_at_observations(envs: VectorEnvironment) -> tuple[Findings, bool]:
         return Findings(), False
     seen, parts = [first], spaces.observations.parts
     mask = _checked_mask(spaces, first)
-    if _possible_tables(spaces) or any(map(_may_lose_digits, parts, first)):
+    if _possible_tables(spaces) or any(map(_may_lose_digits, parts, first, strict=False)):
         with contextlib.suppress(EnvError):
             steps = random_steps(envs, 0, spaces=spaces.with_findings(Findings(mask=mask)))
             seen.extend(step.obs for step in itertools.islice(steps, STEPS))

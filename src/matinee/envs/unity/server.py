@@ -4,14 +4,10 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
 
 import grpc
 
 from matinee.envs.unity import messages
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # Some later versions call this one. Answering lets them say which version they are.
 LATER_SERVICE = f"{messages.SERVICE}Proto"
@@ -24,7 +20,7 @@ OPTIONS = [
 class _DaemonThreads(ThreadPoolExecutor):
     """Python does not exit while a pool's thread is busy, and a call waits here between any two steps."""
 
-    def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+    def submit[**P, T](self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
         threading.Thread(target=lambda: future.set_result(function(*args, **kwargs)), daemon=True).start()
         return future

@@ -3,12 +3,9 @@
 import dataclasses
 import json
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import TypeVar
 
 from matinee.aliases import Json
 from matinee.storage.logs import RunLog
-
-T = TypeVar("T")
 
 PREFERRED = ("finished", "stopped", "failed", "unfinished")  # among copies of one run
 
@@ -61,7 +58,7 @@ def _environments(logs: Sequence[RunLog]) -> list[list[RunLog]]:
     return split(logs, identity)
 
 
-def split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def split[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     """The items that share each key."""
     parts: dict[Hashable, list[T]] = {}
     for item in items:

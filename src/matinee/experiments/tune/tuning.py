@@ -100,7 +100,7 @@ class Tuning:
             for name, values in self.space.items()
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += [f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in rows]
+        lines += [f"  {'  '.join(map(str.ljust, row, widths, strict=False))}".rstrip() for row in rows]
         noun = "seeds" if seeds > 1 else "seed"
         lines += [f"On {seeds} fresh {noun}:", f"  start   {self.start}"]
         if self.winner.config != self.start.config:

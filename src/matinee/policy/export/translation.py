@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from matinee.policy.export.graph import Graph, Tensor, Value, working_type
 from matinee.policy.export.rules import RULES, Unsupported, array_type
@@ -22,7 +22,7 @@ CALLS = {
 Operand = Value | Array  # a constant may still be JAX's array
 
 
-def translate(graph: Graph, traced: Jaxpr | ClosedJaxpr, arguments: Sequence[Operand]) -> list[Operand]:
+def translate(graph: Graph, traced: Jaxpr, arguments: Sequence[Operand]) -> list[Operand]:
     """Add a jaxpr's steps to the graph, and return its results. Each is a `Tensor` or a constant."""
     jaxpr, constants = cast(Jaxpr, getattr(traced, "jaxpr", traced)), getattr(traced, "consts", ())
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))

@@ -5,14 +5,12 @@ parent's x axis and then about its child's z axis.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from matinee.tasks.reacher.geometry import Frame, Quaternion, Scalar, Vector
-
-Orientation = TypeVar("Orientation", Frame, Quaternion)
 
 DT = 0.02
 GRAVITY = Vector(0.0, -9.81, 0.0)
@@ -56,7 +54,7 @@ class Joint(NamedTuple):
     half_sin: Array
 
     @classmethod
-    def at(cls, angle: Array) -> "Joint":
+    def at(cls, angle: Array) -> Joint:
         return cls(angle, jnp.cos(angle / 2), jnp.sin(angle / 2))
 
 
@@ -71,7 +69,9 @@ def at_rest() -> Arm:
     return Arm((Joint.at(jnp.float32(0)),) * 4, Motion(still, still), Motion(still, still))
 
 
-def _turned(root: Orientation, turns: Sequence[tuple[Array, Array]]) -> tuple[Orientation, Orientation]:
+def _turned[Orientation: (Frame, Quaternion)](
+    root: Orientation, turns: Sequence[tuple[Array, Array]]
+) -> tuple[Orientation, Orientation]:
     upper = root.turn_about_x(*turns[0]).turn_about_z(*turns[1])
     return upper, upper.turn_about_x(*turns[2]).turn_about_z(*turns[3])
 

@@ -23,19 +23,19 @@ class Vector:
     def __iter__(self) -> Iterator[Scalar]:
         return iter((self.x, self.y, self.z))
 
-    def __add__(self, other: "Vector") -> "Vector":
+    def __add__(self, other: Vector) -> Vector:
         return Vector(self.x + other.x, self.y + other.y, self.z + other.z)
 
-    def __sub__(self, other: "Vector") -> "Vector":
+    def __sub__(self, other: Vector) -> Vector:
         return Vector(self.x - other.x, self.y - other.y, self.z - other.z)
 
-    def __mul__(self, factor: Scalar) -> "Vector":
+    def __mul__(self, factor: Scalar) -> Vector:
         return Vector(self.x * factor, self.y * factor, self.z * factor)
 
-    def dot(self, other: "Vector") -> Scalar:
+    def dot(self, other: Vector) -> Scalar:
         return self.x * other.x + self.y * other.y + self.z * other.z
 
-    def cross(self, other: "Vector") -> "Vector":
+    def cross(self, other: Vector) -> Vector:
         return Vector(
             self.y * other.z - self.z * other.y,
             self.z * other.x - self.x * other.z,
@@ -50,10 +50,10 @@ class Frame(NamedTuple):
     y: Vector
     z: Vector
 
-    def turn_about_x(self, cos: Scalar, sin: Scalar) -> "Frame":
+    def turn_about_x(self, cos: Scalar, sin: Scalar) -> Frame:
         return Frame(self.x, self.y * cos + self.z * sin, self.z * cos - self.y * sin)
 
-    def turn_about_z(self, cos: Scalar, sin: Scalar) -> "Frame":
+    def turn_about_z(self, cos: Scalar, sin: Scalar) -> Frame:
         return Frame(self.x * cos + self.y * sin, self.y * cos - self.x * sin, self.z)
 
 
@@ -65,10 +65,10 @@ class Quaternion(NamedTuple):
     z: Scalar
     w: Scalar
 
-    def turn_about_x(self, cos: Scalar, sin: Scalar) -> "Quaternion":
+    def turn_about_x(self, cos: Scalar, sin: Scalar) -> Quaternion:
         x, y, z, w = self
         return Quaternion(x * cos + w * sin, y * cos + z * sin, z * cos - y * sin, w * cos - x * sin)
 
-    def turn_about_z(self, cos: Scalar, sin: Scalar) -> "Quaternion":
+    def turn_about_z(self, cos: Scalar, sin: Scalar) -> Quaternion:
         x, y, z, w = self
         return Quaternion(x * cos + y * sin, y * cos - x * sin, z * cos + w * sin, w * cos - z * sin)
