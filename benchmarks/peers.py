@@ -12,15 +12,14 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 NAMES = {"matinee": "Matinee", "sb3": "SB3", "sbx": "SBX", "rejax": "Rejax", "rltools": "RLtools"}
-QUICK_IMPORT = "ml_dtypes<0.7; python_version < '3.12'"  # as Matinee has it
 # Each list is one call of pip. Of RL Zoo, only the files of settings are used.
 INSTALLS = {
     "sb3": [
-        ["torch==2.13.0", "sb3-contrib==2.9.*", "sbx-rl==0.28.*", QUICK_IMPORT],
+        ["torch==2.13.0", "sb3-contrib==2.9.*", "sbx-rl==0.28.*"],
         ["gymnasium[mujoco,box2d]", "pyyaml"],
         ["--no-deps", "rl_zoo3==2.9.*"],
     ],
-    "rejax": [["rejax==0.1.3", "gymnax<1", QUICK_IMPORT]],
+    "rejax": [["rejax==0.1.3", "gymnax<1"]],
     "rltools": [["rltools==2.2.1", "gymnasium"]],  # it needs a C++ compiler, and Debian's libopenblas-dev
 }
 READ_ZOO = """

@@ -1,6 +1,7 @@
 """Compiled code is reused only for the very computation that it was compiled from."""
 
 import dataclasses
+from pathlib import Path
 from typing import NamedTuple
 
 import equinox as eqx
@@ -81,3 +82,68 @@ def test_a_torso_and_a_learner_follow_their_globals(monkeypatch):
     before = seen()
     monkeypatch.setitem(GLOBALS, "gain", 3.0)
     np.testing.assert_allclose(seen(), np.multiply(before, 3), rtol=1e-6)
+
+
+SCRIPT = """
+import json, sys
+import equinox as eqx, gymnasium as gym, jax, jax.numpy as jnp, matinee as mt
+
+WAGE, GAIN = {wage}, {gain}
+jax.config.update("jax_default_matmul_precision", {precision!r})
+compiled = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, *_, fun_name="", **__: event.endswith("backend_compile_duration") and compiled.append(fun_name)
+)
+
+class Paid(mt.CompiledEnv):
+    observation_space, action_space, max_episode_steps = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2), 1
+    def reset(self, key): return jnp.ones(1)
+    def observe(self, state): return state
+    def step(self, state, action, key): return state, jnp.float32(WAGE), False
+
+class Amplifier(eqx.Module):
+    def __call__(self, x): return GAIN * x
+
+config = mt.A2C(hidden=(), num_envs=1, rollout_steps=2, steps=2, lr=0, normalize_rewards=False, normalize_observations=False)
+if sys.argv[1] == "own":
+    run = mt.train(config.replace(network=lambda inputs, key: Amplifier()), Paid)
+    seen = [run.recent_return, float(run.policy.value([1]))]
+else:
+    seen = mt.train(config, "CartPole-v1").metrics["entropy"].tolist()
+print(json.dumps([seen, compiled.count("jit(chunk)")]))
+"""
+
+
+@pytest.fixture
+def next_process(tmp_path):
+    """Runs the script on a copy of the package. Gives what it saw, and how often training was compiled."""
+    shutil.copytree(Path(mt.__file__).parent, tmp_path / "matinee")
+
+    def run(kind, wage=1.0, gain=1.0, precision=None):
+        script = SCRIPT.format(wage=wage, gain=gain, precision=precision)
+        variables = os.environ | {"MATINEE_CACHE": str(tmp_path / "cache")}
+        return json.loads(
+            subprocess.check_output([sys.executable, "-c", script, kind], cwd=tmp_path, env=variables)
+        )
+
+    return run
+
+
+@pytest.mark.slow
+def test_the_next_process_follows_a_global_and_a_torso(next_process):
+    (wage, value), compiled = next_process("own")
+    assert (wage, compiled) == (1, 1)
+    assert next_process("own") == [[wage, value], 0]
+    assert next_process("own", wage=2.0) == [[2, value], 1]
+    assert next_process("own", gain=4.0) == [[wage, 4 * value], 1]
+
+
+@pytest.mark.slow
+def test_the_next_process_follows_a_source_file_and_a_jax_setting(next_process, tmp_path):
+    (entropy,), compiled = next_process("built-in")
+    assert compiled == 1
+    assert next_process("built-in") == [[entropy], 0]
+    assert next_process("built-in", precision="highest")[1] == 1
+    file = tmp_path / "matinee" / "algorithms" / "on_policy.py"
+    file.write_text(file.read_text().replace('"entropy": loss.entropy', '"entropy": 2 * loss.entropy'))
+    assert next_process("built-in") == [[2 * entropy], 1]

@@ -1,0 +1,63 @@
+"""A Python environment that is stepped from inside the compiled scan behaves as in a plain loop."""
+
+import subprocess
+import sys
+import threading
+
+import pytest
+from probes import Counter
+
+import matinee as mt
+
+SMALL = mt.A2C(hidden=(), num_envs=1, rollout_steps=8, steps=64)
+
+
+def test_it_prints_in_order_on_the_thread_that_called_train_or_evaluate(capsys):
+    threads = set()
+
+    class Chatty(Counter):
+        def step(self, action):
+            threads.add(threading.current_thread())
+            print(int(self.count[0]), end="")
+            return super().step(action)
+
+    policy = mt.train(SMALL, Chatty).policy
+    capsys.readouterr()
+    mt.evaluate(policy, Chatty, episodes=1)
+    assert capsys.readouterr().out == "012"  # and no step more
+    assert threads == {threading.current_thread()}
+
+
+@pytest.mark.parametrize("raised", [KeyboardInterrupt, ZeroDivisionError])
+def test_what_a_step_raises_ends_the_rollout_and_keeps_the_run(raised):
+    class Faulty(Counter):
+        def step(self, action):
+            steps.append(action)
+            if self.count[0] == 42:
+                raise raised
+            return super().step(action)
+
+    steps, env = [], Faulty(length=1000)
+    with pytest.raises((KeyboardInterrupt, mt.EnvError)) as caught:
+        mt.train(SMALL, env)
+    assert caught.value.run.steps == 40
+    assert env.count[0] == 42
+    assert raised is KeyboardInterrupt or "raise raised" in "".join(caught.value.__notes__)
+
+
+@pytest.mark.slow
+def test_breakpoint_stops_in_the_users_frame():
+    code = """
+import gymnasium as gym, matinee as mt
+class Stopping(gym.Wrapper):
+    count = 0
+    def step(self, action):
+        self.count += 1
+        if self.count == 500:
+            breakpoint()
+        return self.env.step(action)
+print(mt.train(mt.A2C(hidden=(), rollout_steps=8, steps=640), Stopping(gym.make("CartPole-v1"))).steps)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], input="p self.count + 1\nc\n", text=True)
+    assert "(Pdb) 501" in printed
+    assert printed.endswith("640\n")
