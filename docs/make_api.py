@@ -25,7 +25,7 @@ INTERNAL = {
     "Config": "NETWORKS USUAL_ENVS USUAL_ROLLOUT rollout_size update_size recurrent_size resolve with_budget",
     "Episodes": "of columns",
     "Learner": "REGISTRY",
-    "Policy": "weights unstacked act_unchecked",
+    "Policy": "weights unstacked stored acting_spaces draw_noise packed compile",
     "Report": "sections",
     "Run": "log record",
     "Study": "logs",
