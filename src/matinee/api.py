@@ -54,7 +54,7 @@ def train(
 ) -> Run:
     """Train an algorithm, given as a config or by name, on an environment.
 
-    A name means `preset(name, env)`. `steps` overrides the config's budget. Files are written only
+    A name means `preset(name, env)`. `steps` overrides the config's budget. The run is saved only
     to `out`, which must not hold a run already. Only if `verbose` does it say what it made of the
     environment, and show progress. `callback` sees the run so far after each chunk, and stops it by
     returning True.
@@ -216,7 +216,7 @@ def origin_of_settings(algorithm: str | Config | Preset, env: EnvLike, source: S
 
 def _carry_out(job: Job, source: Source, verbose: bool) -> Run:
     with deferred_interrupts() as stopping, progress([job], verbose) as display:
-        run = loop.train(job, source, display.watch, stopping)
+        run = loop.train(job, source, display.watch(job), stopping)
         if isinstance(run, BaseException):
             raise run
         if stopping.is_set():  # during the last chunk

@@ -59,7 +59,8 @@ import matinee as mt
 config = mt.SAC(hidden=(8,), batch_size=16, warmup_steps=32, steps=512, lane_updates=5)
 whole = mt.train(config, "Pendulum-v1")
 with tempfile.TemporaryDirectory() as out:
-    mt.train(config, "Pendulum-v1", out=out, eval_every=256, eval_episodes=1, callback=lambda run: run.steps >= 256)
+    pauses = {"eval_every": 256, "eval_episodes": 1}
+    mt.train(config, "Pendulum-v1", out=out, **pauses, callback=lambda run: run.steps >= 256)
     resumed = mt.resume(out)
 swept = mt.sweep(config, "Pendulum-v1", seeds=2).runs[0]
 for run in (whole, resumed, swept):

@@ -61,10 +61,8 @@ def mean_target(kind, n_step, ends_at=None, **settings):
         state = learner.init(networks)
         replay = state.replay.insert(Rollout(obs, obs[0], (), rewards, ends, ~yes, obs, yes))
         context = Context(Normalizers.empty(SPACES, False, False), key, 1.0)
-        batch, indices = learner.sample(
-            state.learning._replace(priorities=None), replay, context, jax.random.key(1)
-        )
-        return learner.critic_loss(networks, targets, batch, key)[1], indices
+        batch = learner.sample(state.learning._replace(priorities=None), replay, context)
+        return learner.critic_loss(networks, targets, batch, jax.random.key(1))[1], batch.indices
 
     found, indices = errors(jax.random.key(0))
     return float(found[indices == 0].mean())

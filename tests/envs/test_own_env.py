@@ -292,4 +292,4 @@ def test_the_check_command_describes_the_environment(capsys):
     found = json.loads(capsys.readouterr().out)
     assert found["algorithms"] == ["a2c", "ppo", "trpo", "tnpg"]
     assert "one array again and again" in found["advice"][0]
-    assert main(["check", f"{TESTS}/test_own_env.py:Unseeded"]) == 1
+    assert main(["check", f"{__file__}:Unseeded"]) == 1

@@ -122,9 +122,8 @@ def test_forward_and_reverse_derivatives_of_the_networks_agree(config):
 
 def test_no_cpu_backend_or_memory_statistics_are_needed(monkeypatch):
     monkeypatch.setattr(jax, "devices", lambda backend=None: pytest.fail("JAX_PLATFORMS may leave it out"))
-    assert devices.is_ours(devices.cpu())
+    assert devices.threads_of(devices.cpu()) == 1
     gpu = types.SimpleNamespace(platform="gpu", memory_stats=lambda: None)
-    assert not devices.is_ours(gpu)
     assert devices.memory(gpu) == devices.memory(devices.cpu())
 
 

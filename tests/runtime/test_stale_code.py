@@ -1,6 +1,11 @@
 """Compiled code is reused only for the very computation that it was compiled from."""
 
 import dataclasses
+import json
+import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +13,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from probes import LINE, TWO
 
 import matinee as mt
@@ -92,11 +98,12 @@ WAGE, GAIN = {wage}, {gain}
 jax.config.update("jax_default_matmul_precision", {precision!r})
 compiled = []
 jax.monitoring.register_event_duration_secs_listener(
-    lambda event, *_, fun_name="", **__: event.endswith("backend_compile_duration") and compiled.append(fun_name)
+    lambda event, *_, fun_name="", **__: "backend_compile" in event and compiled.append(fun_name)
 )
 
 class Paid(mt.CompiledEnv):
-    observation_space, action_space, max_episode_steps = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2), 1
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
+    max_episode_steps = 1
     def reset(self, key): return jnp.ones(1)
     def observe(self, state): return state
     def step(self, state, action, key): return state, jnp.float32(WAGE), False
@@ -104,7 +111,8 @@ class Paid(mt.CompiledEnv):
 class Amplifier(eqx.Module):
     def __call__(self, x): return GAIN * x
 
-config = mt.A2C(hidden=(), num_envs=1, rollout_steps=2, steps=2, lr=0, normalize_rewards=False, normalize_observations=False)
+config = mt.A2C(hidden=(), num_envs=1, rollout_steps=2, steps=2, lr=0)
+config = config.replace(normalize_rewards=False, normalize_observations=False)
 if sys.argv[1] == "own":
     run = mt.train(config.replace(network=lambda inputs, key: Amplifier()), Paid)
     seen = [run.recent_return, float(run.policy.value([1]))]

@@ -107,7 +107,7 @@ class FailingDisk:
 
         monkeypatch.setattr(Path, "open", open_file)
         monkeypatch.setattr(safetensors.numpy, "save_file", save_file)
-        monkeypatch.setattr("matinee.storage.folder.plot_run", plot)
+        monkeypatch.setattr("matinee.training.run.plot_run", plot)
 
     def write(self, path):
         self.writes.append(path.name)

@@ -26,7 +26,7 @@ class Context(NamedTuple):
     key: Array  # new for each rollout
     lr_scale: Array  # the schedule's factor on learning rates
     rescaled: Array | bool = False  # whether the rewards have just shrunk, and their scale starts again
-    in_actor_lane: bool | None = None  # then the critics stand still
+    in_actor_lane: bool = False  # then the critics stand still
 
 
 class HasNetworks(Protocol):
@@ -87,7 +87,10 @@ class Learner[ConfigT: Config, StateT: HasNetworks](abc.ABC):
 
     @abc.abstractmethod
     def learn(self, state: StateT, rollout: Rollout, context: Context) -> tuple[StateT, Metrics]:
-        """The state after learning from a rollout, and diagnostics, each one number."""
+        """The state after learning from a rollout, and diagnostics, each one number.
+
+        On two cores, a built-in algorithm's steps are called one by one instead (lanes.py). Yours is called.
+        """
 
     def resumed(self, state: StateT, new_episodes: bool) -> StateT:
         """Mend a state read from a checkpoint, whose arrays were padded with zeros to today's `room`.

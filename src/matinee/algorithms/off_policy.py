@@ -80,7 +80,7 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
 
         return every(self.config.actor_delay, actor_and_targets, learning)
 
-    # The steps of an update. Each takes its own of three keys.
+    # The steps of an update. Each takes its own of three keys, so to take one twice, change `context.key`.
 
     def sample(self, learning: Learning, replay: Replay, context: Context) -> Minibatch:
         key = jax.random.split(context.key, 3)[0]
@@ -175,7 +175,8 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
         state = state._replace(learning=learning, replay=replay, schedule=schedule)
         return state, Updates(due, context, {LOGGED: logged})
 
-    # In lanes, both make the same updates on the same minibatches, and each keeps its own side of them.
+    # In lanes, both run `update` on the same minibatches, and each keeps its own side of the result.
+    # In the actor's, `critic_step` only counts. In the critic's, the compiler drops the actor's unused step.
 
     @property
     def has_lanes(self) -> bool:
@@ -203,10 +204,11 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
 
     def critic_lane(self, state: OffPolicyState, work: Updates, block: Array | int) -> Learning:
         def update(index: Array, learning: Learning) -> Learning:
-            learning = self.update(learning.with_actor_side(actor_side), state.replay, work.context_of(index))
-            return learning.with_actor_side(NO_ACTOR)  # so the compiler drops the actor's step
+            learning = learning.with_actor_side(state.learning.actor_side)
+            learning = self.update(learning, state.replay, work.context_of(index))
+            return learning.with_actor_side(NO_ACTOR)
 
-        actor_side, start = state.learning.actor_side, state.learning.with_actor_side(NO_ACTOR)
+        start = state.learning.with_actor_side(NO_ACTOR)
         learning: Learning = jax.lax.fori_loop(*self._block(work, block), update, start)
         return learning
 

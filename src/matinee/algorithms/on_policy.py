@@ -142,7 +142,7 @@ class Epochs(NamedTuple):
 
 
 class MinibatchLearner[ConfigT: Minibatched](OnPolicyLearner[ConfigT], Lanes[OnPolicyState, Epochs]):
-    """PPO, TNPG and TRPO. Once the advantages are known, their actor and critic need nothing of each other."""
+    """PPO, TNPG and TRPO. Once the advantages are known, actor and critic need nothing of each other."""
 
     def prepare(
         self, state: OnPolicyState, rollout: Rollout, context: Context

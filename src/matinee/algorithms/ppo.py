@@ -55,7 +55,7 @@ class PPOLearner(MinibatchLearner[PPO], config=PPO):
             "clip_fraction": masked_mean(jnp.abs(ratios - 1) > config.clip, batch.valid),
         }
 
-    def train(
+    def run_epochs(
         self,
         weights: PyTree,
         moments: Moments,
@@ -82,28 +82,34 @@ class PPOLearner(MinibatchLearner[PPO], config=PPO):
         self, state: OnPolicyState, rollout: Rollout, context: Context
     ) -> tuple[OnPolicyState, Metrics]:
         state, epochs = self.prepare(state, rollout, context)
-        if self.has_lanes:
+        if self.has_lanes:  # as by default: `run_epochs` for the actor, and for the critic
             return self.in_turn(state, epochs)
-        networks, moments, metrics = self.train(state.networks, state.moments, epochs, lambda whole: whole)
+        networks, moments, metrics = self.run_epochs(
+            state.networks, state.moments, epochs, lambda whole: whole
+        )
         return OnPolicyState(networks, moments), epochs.metrics | jax.tree.map(jnp.mean, metrics)
 
     # An actor and a critic that share no weights are trained apart, each clipped by its own gradient's norm.
+    # Both lanes take the whole loss, and the compiler drops the half that does not concern their weights.
 
     @property
     def has_lanes(self) -> bool:
         config = self.config
-        return not (config.shared or config.recurrent_size or self.spaces.observations.shared_view.images)
+        shares_weights = config.shared or config.recurrent_size or self.spaces.observations.shared_view.images
+        return not shares_weights and type(self).make_networks is PPOLearner.make_networks  # others' may too
 
     def actor_lane(self, state: OnPolicyState, work: Epochs, block: Array | int) -> Trained:
         networks, (moments, _) = state.networks, split_moments(state.moments, state.networks.actor)
-        trained = self.train(networks.actor, moments, work, lambda actor: networks.replace(actor=actor))
+        trained = self.run_epochs(networks.actor, moments, work, lambda actor: networks.replace(actor=actor))
         return trained._replace(
             metrics={name: x for name, x in trained.metrics.items() if name != "value_loss"}
         )
 
     def critic_lane(self, state: OnPolicyState, work: Epochs, block: Array | int) -> Trained:
         networks, (_, moments) = state.networks, split_moments(state.moments, state.networks.actor)
-        trained = self.train(networks.critic, moments, work, lambda critic: networks.replace(critic=critic))
+        trained = self.run_epochs(
+            networks.critic, moments, work, lambda critic: networks.replace(critic=critic)
+        )
         return trained._replace(
             metrics={name: x for name, x in trained.metrics.items() if name in CRITIC_METRICS}
         )

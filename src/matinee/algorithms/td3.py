@@ -1,8 +1,10 @@
 """Twin delayed DDPG (Fujimoto, van Hoof and Meger 2018).
 
-The comments give the lines of its algorithm 1. The training loop has the outer ones: it starts the targets as
-copies, acts, stores each transition, and calls `update` for each gradient step. Exploration and the actor's
-loss are DDPG's, in ddpg.py.
+The comments in `update` give the lines of its algorithm 1. Exploration and the actor's loss are DDPG's, and
+ddpg.py says where the outer lines are.
+
+With `lane_updates` above 0, the actor's steps and the critic's run side by side, and each side reads the
+other's weights from the start of a block (lanes.py). With 0, the order is exactly that of `update`.
 """
 
 import jax
@@ -30,18 +32,17 @@ class TD3Learner(DeterministicLearner[TD3], config=TD3):
     def update(self, learning: Learning, replay: Replay, context: Context) -> Learning:
         config = self.config
         batch = self.sample(learning, replay, context)  # a random minibatch of transitions
-        learning, batch = self.critic_step(
-            self.critic_loss, learning, batch, context
-        )  # θ_i ← argmin (y − Q_θi)²
+        # θ_i ← argmin (y − Q_θi)². The minibatch comes back with any images encoded.
+        learning, batch = self.critic_step(self.critic_loss, learning, batch, context)
 
         def actor_and_targets(learning: Learning) -> Learning:
             learning = self.actor_step(self.actor_loss, learning, batch, context)  # φ climbs Q_θ1(s, π_φ(s))
             return learning.average_targets(config.tau)  # θ′_i ← τθ_i + (1 − τ)θ′_i, and φ′ likewise
 
-        return every(config.actor_delay, actor_and_targets, learning)  # "if t mod d", with d = 2 by default
+        return every(config.actor_delay, actor_and_targets, learning)  # "if t mod d", where t counts updates
 
     def smooth(self, actions: Array, key: Array) -> Array:
-        """ã = a + clip(N(0, σ̃), −c, c), so that the actor cannot exploit a narrow peak in a critic's error."""
+        """ã = a + clip(N(0, σ̃), −c, c), within ±1. The actor then cannot exploit a narrow peak in Q."""
         limit = self.config.target_noise_clip
         noise = self.config.target_noise * jax.random.normal(key, actions.shape, jnp.float32)
         return jnp.clip(actions + jnp.clip(noise, -limit, limit), -1, 1)

@@ -14,6 +14,7 @@ import numpy as np
 
 from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord, steady_repr
+from matinee.config.off_policy import OffPolicy
 from matinee.config.on_policy import PPO
 from matinee.envs.random_play import random_steps
 from matinee.envs.source import Source
@@ -28,6 +29,8 @@ def old_identity(env: EnvRecord) -> str:
 
 def old_config(config: Config) -> Config:
     """The config without what the defaults have gained since."""
+    if isinstance(config, OffPolicy) and config.lane_updates == config.replace(lane_updates=None).block_size:
+        return config.replace(lane_updates=0)
     is_default = isinstance(config, PPO) and config.barrier_coef == PPO.barrier_coef
     return config.replace(barrier_coef=None) if is_default else config
 

@@ -153,11 +153,11 @@ class _Threads:
     def _alone(self, turn: int, jobs: Sequence[Job]) -> Sequence[Result]:
         (job,) = jobs
         with job.open_env() as source:
-            return [loop.train(job, source, self._display.watch, self._stopping, turn)]
+            return [loop.train(job, source, self._display.watch(job), self._stopping, turn)]
 
     def _together(self, device: Device, jobs: Sequence[Job]) -> Sequence[Result]:
         with jobs[0].open_env() as source:
-            return train_stacked(jobs, source, self._display.watch, self._stopping, device)
+            return train_stacked(jobs, source, [*map(self._display.watch, jobs)], self._stopping, device)
 
     def _share(
         self, pieces: Sequence[list[Job]], workers: Sequence[Callable[[list[Job]], Sequence[Result]]]

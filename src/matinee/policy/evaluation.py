@@ -195,7 +195,7 @@ class _Episodes:
         log_info: Sequence[str],
     ) -> None:
         self.envs, self._seed, self._max_steps, self._log_info = envs, seed, max_steps, log_info
-        # Each environment's share is fixed beforehand: taking the first to finish would favour short episodes.
+        # Each one's share is fixed beforehand, as taking the first to finish would favour short episodes.
         self.left = (count + np.arange(envs.size)[::-1]) // envs.size
         self.finished: list[tuple[float, int]] = []
         self.infos: list[np.ndarray] = []

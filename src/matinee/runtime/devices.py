@@ -53,7 +53,10 @@ def usual_rules[**Arguments, Result](function: Callable[Arguments, Result]) -> C
 
 
 def jit(function: Callable[..., PyTree], donated: Sequence[int] = ()) -> Wrapped:
-    return jax.jit(usual_rules(function), donate_argnums=donated, compiler_options=CPU_OPTIONS)
+    # With its unused arguments kept, a program's text tells it from any other.
+    return jax.jit(
+        usual_rules(function), donate_argnums=donated, keep_unused=True, compiler_options=CPU_OPTIONS
+    )
 
 
 @functools.cache

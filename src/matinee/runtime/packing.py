@@ -46,7 +46,7 @@ class Packed[Tree]:
         return tree
 
     def unpack_on_host(self) -> Tree:
-        """Joined leaves come as NumPy copies, as slicing them on the device would compile, and keys as data."""
+        """Joined leaves come as NumPy copies, as slicing on the device would compile. Keys come as data."""
         joined = {place.array for place in self.places if place.start is not None}
         arrays = [np.array(array) if at in joined else array for at, array in enumerate(self.arrays)]
         tree: Tree = self.structure.unflatten(self._leaves(arrays))

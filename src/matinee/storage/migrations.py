@@ -21,6 +21,8 @@ def settings_from_1(settings: Json) -> Json:
     changed = dict(settings)
     if changed.get("layer_norm") and str(changed.get("network")).startswith("custom:"):
         changed["layer_norm"] = False  # it had no effect on a torso of the user's
+    if "replay_size" in changed:
+        changed["lane_updates"] = 0  # it goes on in the order in which it began
     if isinstance(changed.get("target_entropy"), float):
         changed["target_entropy"] = max(changed["target_entropy"], LOWEST_ENTROPY)
     return changed

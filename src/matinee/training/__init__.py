@@ -1,1 +1,1 @@
-"""The two collectors, the loop, the policy and its evaluation. Nothing here touches a file."""
+"""Making a run: its record in job.py, its loop in loop.py, and the trainers that collect and learn."""

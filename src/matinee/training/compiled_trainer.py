@@ -1,4 +1,7 @@
-"""Training on an environment that is written in JAX, and so compiles with the learner."""
+"""Training on an environment that is written in JAX, and so compiles with the learner.
+
+Between compiled calls the state is `Packed` into a few arrays, which are quicker to pass than many.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -22,7 +25,14 @@ from matinee.runtime.packing import Packed, pack
 from matinee.storage.arrays import Arrays, refilled, to_arrays
 from matinee.training import faults
 from matinee.training.job import Job
-from matinee.training.program import Program, TrainingState, acting, initial_state, resumed_state, update
+from matinee.training.program import (
+    Program,
+    TrainingState,
+    acting,
+    initial_state,
+    resumed_state,
+    with_normalizers,
+)
 from matinee.training.resources import wants_two_cores
 from matinee.training.trainer import MetricsRow, Trace, Trainer, as_row, by_name, chunk_capacity
 from matinee.training.two_cores import Prepared, State, TwoCores, lanes_of
@@ -30,7 +40,7 @@ from matinee.training.two_cores import Prepared, State, TwoCores, lanes_of
 Running = tuple[State, Packed[Slots]]
 
 
-class Inputs(NamedTuple):
+class Constants(NamedTuple):
     """What compiled code is given, and never changes."""
 
     env_arrays: CompiledEnv
@@ -45,29 +55,33 @@ class Entry(NamedTuple):
     fault: Array
 
 
-def start(program: Program, env: Static, inputs: Inputs, networks: Networks, key_data: Array) -> Running:
-    learner = program.learner(inputs.hyperparameters)
+def start(
+    program: Program, env: Static, constants: Constants, networks: Networks, key_data: Array
+) -> Running:
+    learner = program.learner(constants.hyperparameters)
     state = initial_state(learner, networks, key_data)
     key, env_key = jax.random.split(state.key)
-    slots = compiled.start(env.join(inputs.env_arrays), compiled.draw_keys(env_key, learner.config.num_envs))
+    slots = compiled.start(
+        env.join(constants.env_arrays), compiled.draw_keys(env_key, learner.config.num_envs)
+    )
     return pack(state._replace(key=key)), pack(slots)
 
 
-def resume(program: Program, env: Static, inputs: Inputs, state: State) -> State:
-    return pack(resumed_state(program.learner(inputs.hyperparameters), state.unpack(), new_episodes=False))
+def resume(program: Program, env: Static, constants: Constants, state: State) -> State:
+    return pack(resumed_state(program.learner(constants.hyperparameters), state.unpack(), new_episodes=False))
 
 
 def iteration(
     program: Program,
     env: Static,
-    inputs: Inputs,
+    constants: Constants,
     learn: Callable[[PyTree, Rollout, Context], tuple[PyTree, PyTree]],
     running: tuple[TrainingState, Slots],
     progress: Array,
 ) -> tuple[tuple[TrainingState, Slots], Entry, PyTree]:
-    """Collect one rollout, and hand it to `learn`."""
-    learner, (state, slots) = program.learner(inputs.hyperparameters), running
-    envs = CompiledEnvs(env.join(inputs.env_arrays), learner.spaces, learner.USES_MASKS)
+    """Collect one rollout, and hand it to `learn`, which on two cores only prepares the updates."""
+    learner, (state, slots) = program.learner(constants.hyperparameters), running
+    envs = CompiledEnvs(env.join(constants.env_arrays), learner.spaces, learner.USES_MASKS)
     shape = learner.config.rollout_shape
     key, noise_key, step_key, reset_key, learn_key = jax.random.split(state.key, 5)
     (slots, carry), (obs, (action, extras), outcome) = roll_out(
@@ -79,21 +93,21 @@ def iteration(
         shape,
     )
     rollout = Rollout(obs, action, extras, **outcome._asdict(), valid=jnp.ones(shape, bool))
-    state, result = update(
+    state, result = with_normalizers(
         learner.config, learn, state._replace(key=key, carry=carry), rollout, learn_key, progress
     )
     return (state, slots), Entry(rollout.reward, rollout.done, faults.find(learner.spaces, rollout)), result
 
 
 def chunk(
-    program: Program, env: Static, inputs: Inputs, running: Running, progress: Array, rollouts: Array
+    program: Program, env: Static, constants: Constants, running: Running, progress: Array, rollouts: Array
 ) -> tuple[Running, tuple[Entry, MetricsRow]]:
     """So many iterations as one loop. Their count is traced, and the log has a row for each `progress`."""
 
     @jax.jit  # so that finding the log's shapes does not trace it twice
     def once(running: PyTree, progress: Array) -> tuple[PyTree, PyTree]:
-        learn = program.learner(inputs.hyperparameters).learn
-        running, entry, metrics = iteration(program, env, inputs, learn, running, progress)
+        learn = program.learner(constants.hyperparameters).learn
+        running, entry, metrics = iteration(program, env, constants, learn, running, progress)
         return running, (entry, as_row(metrics))
 
     def logged(index: Array, carried: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
@@ -111,11 +125,11 @@ def chunk(
 
 
 def _until_the_lanes(
-    program: Program, env: Static, inputs: Inputs, running: Running, progress: Array
+    program: Program, env: Static, constants: Constants, running: Running, progress: Array
 ) -> tuple[Running, Entry, Prepared]:
     """One iteration, up to where the actor's updates and the critic's part ways."""
-    lanes, unpacked = lanes_of(program, inputs.hyperparameters), (running[0].unpack(), running[1].unpack())
-    (state, slots), entry, work = iteration(program, env, inputs, lanes.prepare, unpacked, progress)
+    lanes, unpacked = lanes_of(program, constants.hyperparameters), (running[0].unpack(), running[1].unpack())
+    (state, slots), entry, work = iteration(program, env, constants, lanes.prepare, unpacked, progress)
     return (pack(state), pack(slots)), entry, (pack(work), lanes.blocks(work))
 
 
@@ -135,22 +149,22 @@ class CompiledTrainer(Trainer):
         super().__init__(job, device)
         self._env, self._two_cores = env, None
         arrays, self._static = compiled.partition(env)
-        self._inputs = devices.put(Inputs(arrays, job.program.hyperparameters(job.config)), device)  # type: ignore[arg-type]
+        self._constants = devices.put(Constants(arrays, job.program.hyperparameters(job.config)), device)
         untrained = jax.tree.map(np.asarray, job.untrained())
         begin = self._compile(start, untrained)
         if device.platform == "cpu" and wants_two_cores(job):
             self._prepare = self._compile(_until_the_lanes, (begin.shapes, job.progress(0)), donated=[1])
             (state, _), _, prepared = self._prepare.shapes
-            self._two_cores = TwoCores(job.program, self._inputs.hyperparameters, state, prepared, device)
+            self._two_cores = TwoCores(job.program, self._constants.hyperparameters, state, prepared, device)
         else:
             self._chunk = self._compile(chunk, (begin.shapes, self._schedule(0), np.int32(0)), donated=[1])
-        self._state, self._slots = begin(self._inputs, *untrained)
+        self._state, self._slots = begin(self._constants, *untrained)
 
     def _compile(
         self, function: Callable[..., PyTree], arguments: Sequence[PyTree], donated: Sequence[int] = ()
     ) -> Executable[PyTree]:
         return self.job.program.compile(
-            function, [self._static], (self._inputs, *arguments), self.device, donated
+            function, [self._static], (self._constants, *arguments), self.device, donated
         )
 
     def _schedule(self, steps: int) -> np.ndarray:
@@ -158,21 +172,23 @@ class CompiledTrainer(Trainer):
 
     def advance(self, steps: int, rollouts: int) -> Trace:
         schedule = self._schedule(steps)
-        if self._two_cores is None:
-            running, log = self._chunk(self._inputs, (self._state, self._slots), schedule, np.int32(rollouts))
+        if self._two_cores is None:  # the whole chunk is one compiled loop
+            running, log = self._chunk(
+                self._constants, (self._state, self._slots), schedule, np.int32(rollouts)
+            )
             self._state, self._slots = running
             entries, metrics = jax.tree.map(lambda column: np.asarray(column)[:rollouts], log)
             return trace_of(entries, [metrics], self.policy(), steps)
-        log, rows = [], []
+        log, rows = [], []  # on two cores, each rollout's updates are made by threads
         for progress in schedule[:rollouts]:
             (state, self._slots), entry, prepared = self._prepare(
-                self._inputs, (self._state, self._slots), progress
+                self._constants, (self._state, self._slots), progress
             )
             self._two_cores.start(state, prepared)
             log.append([np.asarray(column) for column in entry])
             self._state, metrics = self._two_cores.finish()
             rows.append(metrics)
-        return trace_of(Entry(*map(np.stack, zip(*log, strict=True))), rows, self.policy(), steps)
+        return trace_of(Entry._make(map(np.stack, zip(*log, strict=True))), rows, self.policy(), steps)
 
     def policy(self) -> Policy:
         return policy_of(self.job, self._env, self._state.unpack_on_host())
@@ -186,7 +202,7 @@ class CompiledTrainer(Trainer):
     def restore(self, saved: Arrays) -> None:
         whole = refilled(self._whole(), [saved])
         state, self._slots = self._state.refilled(whole["training"]), self._slots.refilled(whole["envs"])
-        self._state = self._compile(resume, [state], donated=[1])(self._inputs, state)
+        self._state = self._compile(resume, [state], donated=[1])(self._constants, state)
 
     def close(self) -> None:
         if self._two_cores:

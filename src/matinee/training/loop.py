@@ -23,7 +23,7 @@ from matinee.training.trainer import Trainer, chunk_capacity
 
 
 def train(job: Job, source: Source, watch: Watch, stopping: threading.Event, turn: int = 0) -> Result:
-    """Carry out a job. Gives its run, or once that is saved the error that ended it, which carries the run."""
+    """Gives the run, or the error that ended it. Runs side by side take the GPUs in `turn`."""
     started, job = time.perf_counter(), settled(job, source)
     with (
         claimed(job) as checkpoint,
@@ -43,13 +43,13 @@ def train(job: Job, source: Source, watch: Watch, stopping: threading.Event, tur
         except BaseException as error:  # the trainer's state may be gone, but not the last chunk's policy
             session.end(error, state_is_lost=True)
             raise
-        return session.end(trainer.halted_by or KeyboardInterrupt())
+        return session.end(trainer.halted_by)
 
 
 def _loop(trainer: Trainer, session: Session, watch: Watch, stopping: threading.Event) -> None:
     job = session.job
     chunks, saving = ChunkSizer(chunk_capacity(job)), SaveTimer(job.options.checkpoint_every)
-    trainer.meanwhile = lambda steps: watch(job, dataclasses.replace(session.run, steps=steps))
+    trainer.meanwhile = lambda steps: watch(dataclasses.replace(session.run, steps=steps))
     while session.goes_on and not trainer.halted_by and not stopping.is_set():
         saving.save_if_due([session])
         trace = trainer.advance(session.steps, chunks.start(session))  # which collects and learns

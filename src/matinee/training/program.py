@@ -131,7 +131,7 @@ def acting(learner: AnyLearner, actor: PyTree, normalizers: Normalizers) -> Act:
     return act
 
 
-def update[Result](
+def with_normalizers[Result](
     config: Config,
     learn: Callable[[PyTree, Rollout, Context], tuple[PyTree, Result]],
     state: TrainingState,
@@ -139,8 +139,9 @@ def update[Result](
     key: Array,
     progress: Array,
 ) -> tuple[TrainingState, Result]:
-    """Learn from a rollout, with a learner's `learn`. `progress` runs from 0 to 1 over the schedule.
+    """Call `learn` on a rollout, and move the normalisers around it. `progress` runs from 0 to 1.
 
+    `learn` is the learner's own, or on two cores its `prepare`, after which `TwoCores` makes the updates.
     Learning sees observations exactly as acting did, so their statistics move only afterwards.
     Acting never reads the reward scale, so that moves first, and suits even the first rollout.
     """
@@ -166,4 +167,4 @@ def _try_out(program: Program, hyperparameters: Array, networks: Networks) -> Py
     )
     flags, rewards = jnp.zeros(shape, bool), jnp.zeros(shape, jnp.float32)
     rollout = Rollout(obs, actions, extras, rewards, flags, flags, obs, flags)
-    return update(learner.config, learner.learn, state, rollout, state.key, hyperparameters[0])
+    return with_normalizers(learner.config, learner.learn, state, rollout, state.key, hyperparameters[0])

@@ -44,9 +44,8 @@ class Progress:
         self._since: float | None = None
         self._lock = threading.Lock()
 
-    def watch(self, job: Job, run: Run) -> None:
-        if self._show:
-            self.tick(job, Tick.of(run))
+    def watch(self, job: Job) -> Callable[[Run], None]:
+        return lambda run: self.tick(job, Tick.of(run)) if self._show else None
 
     def tick(self, job: Job, tick: Tick) -> None:
         with self._lock:

@@ -1,8 +1,7 @@
 """Training on Python environments: a loop that alternates a compiled rollout with a compiled update.
 
-An algorithm that learns from replay, in short rollouts, does not wait for its updates. It collects the next
-rollout meanwhile, with the actor from one rollout earlier. That lag is fixed, so the result does not depend
-on timing.
+An algorithm that learns from replay, in short rollouts, collects the next rollout while its last updates end,
+and so with the actor from one rollout earlier. That lag is fixed, so the result does not depend on timing.
 """
 
 import abc
@@ -10,6 +9,7 @@ import collections
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -28,13 +28,17 @@ from matinee.storage.arrays import Arrays, refilled, to_arrays
 from matinee.training import resources
 from matinee.training.collector import Collected, Collector, Snapshot
 from matinee.training.job import Job
-from matinee.training.program import Program, TrainingState, initial_state, resumed_state, update
+from matinee.training.program import Program, TrainingState, initial_state, resumed_state, with_normalizers
 from matinee.training.trainer import MetricsRow, Trace, Trainer, as_row, by_name
 from matinee.training.two_cores import State, TwoCores, lanes_of
 
 SHORT_ROLLOUT = 32  # steps
 
-Beginning = tuple[State, list[Array], PyTree]  # with the first rollouts' noise keys, and the actor's carry
+
+class Beginning(NamedTuple):
+    state: State
+    noise_keys: list[Array]  # for the first rollout, and with lag the second, which has the same actor
+    carry: PyTree  # the actor's
 
 
 def _lags(program: Program) -> bool:
@@ -43,7 +47,7 @@ def _lags(program: Program) -> bool:
 
 def _beginning(program: Program, state: TrainingState) -> Beginning:
     key, *noise_keys = jax.random.split(state.key, 3 if _lags(program) else 2)
-    return pack(state._replace(key=key)), [*map(jax.random.key_data, noise_keys)], state.carry
+    return Beginning(pack(state._replace(key=key)), [*map(jax.random.key_data, noise_keys)], state.carry)
 
 
 def start(program: Program, hyperparameters: Array, networks: Networks, key_data: Array) -> Beginning:
@@ -64,20 +68,23 @@ def snapshot(program: Program, hyperparameters: Array, packed: State) -> Snapsho
 def _learn(
     program: Program, in_lanes: bool, hyperparameters: Array, packed: State, rollout: Rollout, progress: Array
 ) -> tuple[State, PyTree, Array]:
-    """Also gives the diagnostics, or else the work that is left to the lanes, and a later rollout's noise key."""
+    """Also gives the diagnostics, or in lanes the work that is left, and a later rollout's noise key."""
     learner, state = program.learner(hyperparameters), packed.unpack()
     key, noise_key, learn_key = jax.random.split(state.key, 3)
     lanes = lanes_of(program, hyperparameters) if in_lanes else None
     learn = lanes.prepare if lanes else learner.learn
-    state, result = update(learner.config, learn, state._replace(key=key), rollout, learn_key, progress)
+    state, result = with_normalizers(
+        learner.config, learn, state._replace(key=key), rollout, learn_key, progress
+    )
     result = (pack(result), lanes.blocks(result)) if lanes else as_row(result)
     return pack(state), result, jax.random.key_data(noise_key)
 
 
-class RolloutLearner(Trainer):
+class RolloutTrainer(Trainer):
     """The state and its updates. A subclass brings the rollouts."""
 
     KEEPS_EPISODES = False
+    _state: State
 
     def __init__(self, job: Job, device: Device, stopping: threading.Event) -> None:
         super().__init__(job, device)
@@ -85,12 +92,14 @@ class RolloutLearner(Trainer):
         self._hyperparameters = devices.put(job.program.hyperparameters(job.config), device)
         self._untrained = jax.tree.map(np.asarray, job.untrained())
         self._start = self._compile(start, *self._untrained)
-        self._snapshot = self._compile(snapshot, self._start.shapes[0])
+        self._snapshot = self._compile(snapshot, self._start.shapes.state)
         self._in_lanes = device.platform == "cpu" and resources.wants_two_cores(job)
         self._two_cores: TwoCores | None = None
         self._background = ThreadPoolExecutor(1, "matinee-learner")
         self._learn: Executable[tuple[State, PyTree, Array]] | None = None
-        self._unfinished: Callable[[], tuple[State, MetricsRow, Array]] | None = None  # waits for an update
+        self._unfinished: Callable[[], tuple[State, MetricsRow, Array]] | None = (
+            None  # waits for an with_normalizers
+        )
         self._rows: list[MetricsRow] = []
 
     @abc.abstractmethod
@@ -105,7 +114,7 @@ class RolloutLearner(Trainer):
         )
 
     def _compile_learning(self, rollout: Rollout) -> Executable[tuple[State, PyTree, Array]]:
-        program, state = self.job.program, self._start.shapes[0]
+        program, state = self.job.program, self._start.shapes.state
         arguments = self._hyperparameters, state, rollout, self.job.progress(0)
         self._learn = program.compile(_learn, [self._in_lanes], arguments, self.device, donated=[1])
         if self._in_lanes:
@@ -130,7 +139,7 @@ class RolloutLearner(Trainer):
             except BaseException as error:  # the rollouts before this one still count
                 self.halted_by = error
                 break
-            self._finish_update()
+            self._finish_update()  # of the rollout before, if it lags
             self._start_update(rollout, self.job.progress(steps))
             steps += int(np.count_nonzero(rollout.valid))
             infos += new_infos
@@ -149,18 +158,22 @@ class RolloutLearner(Trainer):
             state, prepared, noise_key = learn(*arguments)
             two_cores.start(state, prepared)
             self._unfinished = lambda: (*two_cores.finish(), noise_key)
+            if not _lags(self.job.program):
+                self._finish_update()
         elif _lags(self.job.program):
             self._unfinished = self._background.submit(learn, *arguments).result
         else:
-            self._unfinished = lambda: learn(*arguments)
-        if not _lags(self.job.program):
-            self._finish_update()
+            self._take_in(*learn(*arguments))
 
     def _finish_update(self) -> None:
         if self._unfinished:
-            (self._state, metrics, noise_key), self._unfinished = self._unfinished(), None
-            self._snapshots.append((self._snapshot(self._hyperparameters, self._state), noise_key))
-            self._rows.append(metrics)
+            wait, self._unfinished = self._unfinished, None
+            self._take_in(*wait())
+
+    def _take_in(self, state: State, metrics: MetricsRow, noise_key: Array) -> None:
+        self._state = state
+        self._snapshots.append((self._snapshot(self._hyperparameters, state), noise_key))
+        self._rows.append(metrics)
 
     def policy(self) -> Policy:
         state = self._state.unpack_on_host()
@@ -183,7 +196,7 @@ class RolloutLearner(Trainer):
             self._two_cores.close()
 
 
-class PythonTrainer(RolloutLearner):
+class PythonTrainer(RolloutTrainer):
     """Steps the environments itself."""
 
     def __init__(self, job: Job, envs: VectorEnvironment, device: Device, stopping: threading.Event) -> None:
@@ -191,7 +204,7 @@ class PythonTrainer(RolloutLearner):
         on_gpu = device.platform != "cpu" and resources.work(job, envs.size) >= resources.WORTH_A_GPU
         self._acting_device = device if on_gpu else devices.cpu()
         self._collector = Collector(
-            job, envs, self._snapshot.shapes, self._start.shapes[2], self._acting_device
+            job, envs, self._snapshot.shapes, self._start.shapes.carry, self._acting_device
         )
         self._compile_learning(self._collector.shapes)
         self._begin()

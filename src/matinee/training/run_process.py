@@ -29,7 +29,7 @@ def run_packed(packed: bytes, tell: Callable[[Tick], None], stopping: threading.
     try:
         job: Job = cloudpickle.loads(packed)
         with job.open_env() as source:
-            result = loop.train(job, source, lambda _, run: tell(Tick.of(run)), stopping)
+            result = loop.train(job, source, lambda run: tell(Tick.of(run)), stopping)
         if isinstance(result, Exception):
             raise result
     except (MatineeError, KeyboardInterrupt) as error:

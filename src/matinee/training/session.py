@@ -25,10 +25,10 @@ from matinee.storage.tables import TABLES, Columns, Table
 from matinee.training import faults
 from matinee.training.episodes import EpisodeTracker
 from matinee.training.job import Job
-from matinee.training.run import RECENT_EPISODES, Run, RunRecord, plot, write_run
+from matinee.training.run import RECENT_EPISODES, Result, Run, RunRecord, plot, write_run
 from matinee.training.trainer import Trace
 
-Watch = Callable[[Job, Run], None]  # sees a run after each chunk
+Watch = Callable[[Run], None]  # sees a run after each chunk
 
 # Steps between looks at the recent returns for `stop_at`, until that is under 1/64 of the run.
 LOOK_EVERY = 1024
@@ -148,7 +148,7 @@ class Session:
         """Take in a chunk. Whatever goes wrong in that becomes the run's failure."""
         try:
             self._add(trace)
-            watch(self.job, self.run)
+            watch(self.run)
         except Exception as error:
             self.failure = error
             if self.policy is not trace.policy:  # the trainer has gone on into a chunk that was refused
@@ -229,11 +229,14 @@ class Session:
         if self._folder and self.steps:
             write_run(self.run, self._folder, self._checkpoint_at(self.steps))
 
-    def end(self, halt: BaseException | None, state_is_lost: bool = False) -> Run | BaseException:
-        """Save the run, and give it or what ended it, which then carries it. `halt` ends it early."""
+    def end(self, cause: BaseException | None = None, state_is_lost: bool = False) -> Result:
+        """Save the run, and give it, or else the error that ended it early, which then carries it."""
         if state_is_lost:
             self._state = None
-        self.failure = self.failure or (halt if self.status == "unfinished" or state_is_lost else None)
+        if self.status == "unfinished" or state_is_lost:
+            self.failure = (
+                self.failure or cause or KeyboardInterrupt()
+            )  # nothing else ends it without a cause
         try:
             self.save()
         except RunError as error:

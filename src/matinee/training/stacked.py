@@ -20,7 +20,7 @@ from matinee.runtime import devices
 from matinee.runtime.devices import Device
 from matinee.storage.arrays import Arrays, refilled, to_arrays
 from matinee.training import compiled_trainer
-from matinee.training.compiled_trainer import Inputs, policy_of, trace_of
+from matinee.training.compiled_trainer import Constants, policy_of, trace_of
 from matinee.training.job import Job
 from matinee.training.pacing import ChunkSizer, SaveTimer
 from matinee.training.program import Program
@@ -30,16 +30,16 @@ from matinee.training.setup import claimed, settled
 from matinee.training.trainer import Trace, chunk_capacity
 
 STACKED_ROWS = 2**26  # transitions that the logs of all the runs hold together
-OWN_FLOATS = Inputs(env_arrays=None, hyperparameters=0)  # type: ignore[arg-type]
+OWN_FLOATS = Constants(env_arrays=None, hyperparameters=0)  # type: ignore[arg-type]
 
 
 def _over_runs(
-    program: Program, env: Static, name: str, inputs: Inputs, shared: PyTree, *own: PyTree
+    program: Program, env: Static, name: str, constants: Constants, shared: PyTree, *own: PyTree
 ) -> PyTree:
-    """One of the single run's functions, by its name. The runs share the environment and its last arguments."""
+    """A single run's function, by its name. The runs share the environment, and its last arguments."""
     function = getattr(compiled_trainer, name)
-    return jax.vmap(lambda inputs, own: function(program, env, inputs, *own, *shared), (OWN_FLOATS, 0))(
-        inputs, own
+    return jax.vmap(lambda constants, own: function(program, env, constants, *own, *shared), (OWN_FLOATS, 0))(
+        constants, own
     )
 
 
@@ -49,7 +49,9 @@ def _stack(trees: Sequence[PyTree]) -> PyTree:
 
 def _unstack(tree: PyTree) -> list[PyTree]:
     leaves, structure = jax.tree.flatten(jax.device_get(tree))
-    return [structure.unflatten([leaf[run, ...] for leaf in leaves]) for run in range(len(leaves[0]))]
+    return [
+        jax.tree.unflatten(structure, [leaf[run, ...] for leaf in leaves]) for run in range(len(leaves[0]))
+    ]
 
 
 class StackedTrainer:
@@ -62,12 +64,12 @@ class StackedTrainer:
         )
         arrays, self._static = compiled.partition(env)
         hyperparameters = _stack([first.program.hyperparameters(job.config) for job in jobs])
-        self._inputs = devices.put(Inputs(arrays, hyperparameters), device)
+        self._constants = devices.put(Constants(arrays, hyperparameters), device)
         self._arrays: list[Arrays] = []
         self._state, self._slots = self._call("start", (), *_stack([job.untrained() for job in jobs]))
 
     def _call(self, name: str, shared: PyTree, *own: PyTree) -> PyTree:
-        arguments, donated = (self._inputs, shared, *own), [] if name == "start" else [2]
+        arguments, donated = (self._constants, shared, *own), [] if name == "start" else [2]
         return self._jobs[0].program.compile(
             _over_runs, [self._static, name], arguments, self._device, donated
         )(*arguments)
@@ -102,7 +104,7 @@ class StackedTrainer:
 
 
 def train_stacked(
-    jobs: Sequence[Job], source: Source, watch: Watch, stopping: threading.Event, device: Device
+    jobs: Sequence[Job], source: Source, watches: Sequence[Watch], stopping: threading.Event, device: Device
 ) -> list[Run | BaseException]:
     """Each job's run, or what ended it. They must share their program, budget, options and step."""
     assert isinstance(source.first, CompiledEnv)
@@ -127,7 +129,7 @@ def train_stacked(
         try:
             while True:
                 for run in [run for run, each in sessions.items() if stopping.is_set() or not each.goes_on]:
-                    results[run] = sessions[run].end(KeyboardInterrupt())
+                    results[run] = sessions[run].end()
                     del sessions[run]
                 if not sessions:
                     return [results[run] for run in range(len(jobs))]
@@ -136,7 +138,7 @@ def train_stacked(
                 traces = trainer.advance(leader.steps, chunks.start(leader))
                 chunks.stop()
                 for run, session in sessions.items():
-                    session.add(traces[run], watch)
+                    session.add(traces[run], watches[run])
         except BaseException as error:
             for session in sessions.values():
                 session.end(error, state_is_lost=True)

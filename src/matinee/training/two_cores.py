@@ -65,7 +65,7 @@ class TwoCores:
         self._thread = ThreadPoolExecutor(1, "matinee-critic")
 
     def start(self, state: State, prepared: Prepared) -> None:
-        """Make all the actor's updates. The critic's last block goes on, so the caller can collect meanwhile."""
+        """Make the actor's updates. The critic's last block goes on, so the caller can collect meanwhile."""
         self._work, blocks = prepared
         self._start_block(state, 0)
         for block in range(1, np.asarray(blocks).item()):

@@ -184,7 +184,7 @@ class _Batch:
             try:
                 self.results[number] = result = _accepted(ray.get(reference), job.out, files)
                 if isinstance(result, Run):
-                    self._display.watch(job, result)
+                    self._display.watch(job)(result)
             except ray.exceptions.RayError as error:
                 self._losses[number] += 1
                 if not stopping and cluster.is_loss(error) and self._losses[number] <= cluster.RETRIES:

@@ -50,7 +50,7 @@ class Actor:
                 collector = self._collector = self._collector or self._start(references, order.seed)
                 snapshot = dataclasses.replace(
                     self._snapshot, arrays=devices.put(order.snapshot, devices.cpu())
-                )  # type: ignore[arg-type]
+                )
                 keys = self._rng.integers(2**32, size=(order.rollouts, 2), dtype=np.uint32)
                 rollouts = [collector.collect(snapshot, key, order.steps, threading.Event()) for key in keys]
         except MatineeError as error:

@@ -25,7 +25,7 @@ from matinee.training.collector import Collected
 from matinee.training.episodes import EpisodeTracker
 from matinee.training.job import Job
 from matinee.training.program import Program
-from matinee.training.python_trainer import RolloutLearner
+from matinee.training.python_trainer import RolloutTrainer
 from matinee.training.trainer import Trace
 from matinee.training.two_cores import State
 
@@ -60,7 +60,7 @@ class _Stream:
     running: PyTree
 
 
-class ActorTrainer(RolloutLearner):
+class ActorTrainer(RolloutTrainer):
     def __init__(self, job: Job, device: Device, stopping: threading.Event) -> None:
         super().__init__(job, device, stopping)
         length = max(SEGMENT_STEPS, SEGMENT_WINDOWS * getattr(job.config, "n_step", 1))
