@@ -133,7 +133,7 @@ def _options(setting: Setting) -> dict[str, Any]:
         return {"action": argparse.BooleanOptionalAction}
     if setting.kind == tuple[str, ...]:
         return {"type": setting.parse, "metavar": "A,B", "action": _AddNames}
-    metavars = {int: "N", float: "N", tuple[int, ...]: WIDTHS}
+    metavars: dict[object, str] = {int: "N", float: "N", tuple[int, ...]: WIDTHS}
     return {"type": setting.parse, "metavar": "|".join(setting.choices) or metavars.get(setting.kind, "NAME")}
 
 

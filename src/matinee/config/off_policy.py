@@ -11,7 +11,7 @@ from matinee.config.settings import setting
 from matinee.errors import UsageError
 
 LOWEST_ENTROPY = -3.5  # that of SAC's narrowest Gaussian
-# By the multiplications in a critic's pass over a minibatch: the updates that make a meeting of the lanes cheap.
+# Pairs of the multiplications in a critic's pass over a minibatch, and the block size from there up.
 BLOCK_SIZES = ((8_000_000, 2), (1_500_000, 8), (300_000, 20))
 
 
@@ -83,7 +83,7 @@ class OffPolicy(Config):
 
     @property
     def rollout_shape(self) -> tuple[int, int]:
-        """(T, N) of a resolved config. Rollouts with fewer transitions than a block has updates are joined."""
+        """(T, N) of a resolved config. Rollouts are joined until each has `block_size` transitions."""
         steps, num_envs = super().rollout_shape
         return steps * max(math.ceil(self.block_size / (steps * num_envs)), 1), num_envs
 

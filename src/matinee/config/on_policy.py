@@ -38,7 +38,8 @@ class JointLoss(OnPolicy):
         super().__post_init__()
         if self.shared and (self.critic_only or self.critic_hidden is not None):
             raise UsageError(
-                "With shared=True the critic has no layers of its own, which critic_only and critic_hidden need."
+                "With shared=True the critic has no layers of its own, "
+                "which critic_only and critic_hidden need."
             )
 
 

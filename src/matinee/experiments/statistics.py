@@ -119,7 +119,7 @@ def median_time(times: ArrayLike, reached: ArrayLike) -> float:
 
     For a run that did not reach it, `times` holds how long it was watched.
     """
-    waiting = stats.ecdf(stats.CensoredData.right_censored(times, np.logical_not(reached))).sf
+    waiting = stats.ecdf(stats.CensoredData.right_censored(times, ~np.asarray(reached, bool))).sf
     half_done = waiting.probabilities <= 0.5 + 1e-9  # a product of fractions may round to just over a half
     return float(waiting.quantiles[half_done].min(initial=math.inf))
 

@@ -118,8 +118,8 @@ def load_policy(path: Path, network: PyTree) -> StoredPolicy:
         make, network = network if isinstance(network, tuple) else (network, None) if own else (None, network)
         if own and make is None:
             raise NotNamed("class of networks", "network", own[0])
-        torso = named_network(fields["network"], network)
-        architecture = Architecture(**fields | {"network": torso})
+        fields["network"] = named_network(fields["network"], network)
+        architecture = Architecture(**fields)
         if not own and architecture.kind not in NETWORKS:
             raise UsageError(
                 f"{path} has networks of the kind {architecture.kind!r}, unknown to this Matinee."

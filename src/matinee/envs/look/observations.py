@@ -113,7 +113,7 @@ def _is_table(rows: np.ndarray, image: Image) -> bool:
         ranges = np.append(np.ptp(channel, axis=(0, 1)), np.ptp(channel, axis=(0, 2)))
         has_faint_line = ((ranges > 0) & (FAINT * ranges < np.ptp(channel))).any()
         is_table.append(has_faint_line or (distinct > FEW_VALUES and roughness > spread))
-    return sum(is_table) > len(is_table) / 2
+    return bool(sum(is_table) > len(is_table) / 2)
 
 
 def _mask_parts(spaces: Spaces) -> Sequence[int]:

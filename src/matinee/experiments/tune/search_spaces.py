@@ -69,12 +69,13 @@ class Range:
         low, high = self._scaled(self.low), self._scaled(self.high)
         scaled = low + position * (high - low)
         if self.horizon:
-            value, size = 1 - np.exp(scaled), min(np.exp(scaled), self.high - self.low)
+            distance = float(np.exp(scaled))
+            value, size = 1 - distance, min(distance, self.high - self.low)
         else:
-            value = np.exp(scaled) if self._logarithmic else scaled
+            value = float(np.exp(scaled)) if self._logarithmic else scaled
             size = value if self._logarithmic else self.high - self.low
         decimals = None if self.whole else DIGITS - int(np.ceil(np.log10(size)))
-        return min(max(round(float(value), decimals), self.low), self.high)
+        return min(max(round(value, decimals), self.low), self.high)
 
     def __str__(self) -> str:
         return f"{spell(self.low)}..{spell(self.high)}"
