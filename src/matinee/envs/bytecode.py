@@ -34,12 +34,7 @@ def steps_in(code: types.CodeType) -> list[tuple[str, str | None]]:
 
 def constants_in(code: types.CodeType) -> list[object]:
     """The constants that it uses, which leaves out its docstring."""
-    used = (
-        each.co_consts[step.arg]
-        for each in _nested(code)
-        for step in dis.get_instructions(each)
-        if step.opcode in dis.hasconst and step.arg is not None
-    )
+    used = (step.argval for step in _instructions(code) if step.opcode in dis.hasconst)
     return [constant for constant in used if not isinstance(constant, types.CodeType)]
 
 
@@ -89,9 +84,9 @@ def changes_in(code: types.CodeType) -> list[Change]:
             elif chain:
                 if step.opname in ("STORE_SUBSCR", "STORE_SLICE"):
                     changes.append(chain)
-                elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and name in CHANGING_METHODS:
+                elif step.opname == "LOAD_ATTR" and name in CHANGING_METHODS:
                     changes.append(chain._replace(key=None))
-                elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                elif step.opname == "LOAD_ATTR":
                     chains[place], last = chain._replace(names=(*chain.names, name), key=None), place
     return changes
 

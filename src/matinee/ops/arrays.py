@@ -8,7 +8,7 @@ from jax import Array
 
 from matinee.errors import UsageError
 
-type Numbers = jax.typing.ArrayLike | Sequence["Numbers"]
+type Numbers = jax.typing.ArrayLike | Sequence[Numbers]
 
 
 def as_floats(name: str, numbers: Numbers) -> Array:

@@ -1,7 +1,6 @@
 """From a jaxpr, which is JAX's record of the steps that a function took, to the nodes of a graph."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 from jax import Array
@@ -11,21 +10,13 @@ from matinee.policy.export.graph import Graph, Tensor, Value, working_type
 from matinee.policy.export.rules import RULES, Unsupported, array_type
 
 # These only wrap a function, to compile it or to give it gradients. The value is the parameter that holds it.
-CALLS = {
-    "checkpoint": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-    "jit": "jaxpr",
-    "remat2": "jaxpr",
-}
+CALLS = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "jit": "jaxpr", "remat2": "jaxpr"}
 Operand = Value | Array  # a constant may still be JAX's array
 
 
-def translate(graph: Graph, traced: Jaxpr, arguments: Sequence[Operand]) -> list[Operand]:
+def translate(graph: Graph, jaxpr: Jaxpr, arguments: Sequence[Operand]) -> list[Operand]:
     """Add a jaxpr's steps to the graph, and return its results. Each is a `Tensor` or a constant."""
-    jaxpr, constants = cast(Jaxpr, getattr(traced, "jaxpr", traced)), getattr(traced, "consts", ())
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*jaxpr.consts, *arguments], strict=True))
 
     def read(atom: Var | Literal) -> Operand:
         return np.asarray(atom.val, array_type(atom).dtype) if isinstance(atom, Literal) else known[atom]
