@@ -113,17 +113,15 @@ def _outside_bounds(spaces: Spaces, obs: Parts) -> Iterator[tuple[int, str]]:
         if isinstance(part.space, gym.spaces.Box):
             values = values if part.origin is None else values + part.origin
             with np.errstate(over="ignore"):  # bounds are rounded as the values were
-                outside = (values < part.space.low.astype(values.dtype)) | (
-                    values > part.space.high.astype(values.dtype)
-                )
-            if outside.any():
+                lows, highs = part.space.low.astype(values.dtype), part.space.high.astype(values.dtype)
+            if (outside := (values < lows) | (values > highs)).any():
                 slot, *entry = np.argwhere(outside)[0].tolist()
                 low, high = part.space.low[*entry], part.space.high[*entry]
                 found = f"The observation{part.label}{entry or ''} was {values[slot, *entry]:g}"
                 yield position, f"{found}, outside its bounds of {low:g} to {high:g}. Training ignores them."
 
 
-class _Keeping(gym.Wrapper[Any, Any, Any, Any]):
+class _KeepArrays(gym.Wrapper[Any, Any, Any, Any]):
     """Holds on to the very arrays that an environment returns."""
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
@@ -137,7 +135,7 @@ class _Keeping(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def _reused_arrays(env: gym.Env[Any, Any], spaces: Spaces) -> list[str]:
-    keeping = _Keeping(env)
+    keeping = _KeepArrays(env)
     with contextlib.suppress(EnvError):
         list(itertools.islice(random_steps(EnvList([keeping], spaces), 0), 2))
     if not any(np.shares_memory(*pair) for pair in itertools.combinations(keeping.arrays, 2)):

@@ -28,11 +28,7 @@ from matinee.envs.adapters.old_gym import OldGymEnv, is_old
 
 MAX_DEPTH = 60  # objects within objects
 LARGEST_FILE = 2**28  # bytes; a larger one is known by its size and time
-IGNORED = {
-    "render_mode",
-    "np_random",
-    "_np_random",
-}  # attributes and arguments that are not content
+IGNORED = {"render_mode", "np_random", "_np_random"}  # attributes and arguments that are not content
 INPUT_CALLS = ("read", "load", "genfromtxt", "fromfile")
 OUTPUT_CALLS = {
     "write", "write_text", "writer", "to_csv", "save", "savetxt", "savez", "dump", "exists", "touch",
@@ -198,12 +194,7 @@ class _Reader:
     def _class(self, kind: type) -> object:
         members = {name: item for name, item in vars(kind).items() if _is_written(name, item)}
         if _is_installed(kind.__module__):  # of its members, only those that a user may have patched
-            patched = {
-                name: item
-                for name, item in members.items()
-                if isinstance(item, int | float)
-                or (inspect.isfunction(item) and not _is_installed(item.__module__))
-            }
+            patched = {name: item for name, item in members.items() if _may_be_patched(item)}
             changes = self._named(kind, patched) if issubclass(kind, gym.Env) else ()
             return kind.__module__, kind.__qualname__, changes
         for code in bytecode.reachable(kind, set(members)):
@@ -223,7 +214,7 @@ class _Reader:
         closure = {name: cell for name, cell in cells if cell != types.CellType()}  # if it is filled
         self._note_state(function, closure)
         if mentioned & OUTPUT_CALLS and not any(name.startswith(INPUT_CALLS) for name in mentioned):
-            # object files that it names are its own output, so only their names count.
+            # The files that it names are its own output, so only their names count.
             texts = [*bytecode.constants_in(code), *map(function.__globals__.get, mentioned)]
             self.state |= {(id(text), "file") for text in texts if isinstance(text, str | os.PathLike)}
         reached = [self._named(cell, {name: cell.cell_contents}) for name, cell in closure.items()]
@@ -267,6 +258,11 @@ def _is_written(name: str, value: object) -> bool:
     if name.startswith("__"):
         return inspect.isfunction(value)
     return name not in ("metadata", "_abc_impl", "_is_protocol")
+
+
+def _may_be_patched(member: object) -> bool:
+    is_users_function = inspect.isfunction(member) and not _is_installed(member.__module__)
+    return is_users_function or isinstance(member, int | float)
 
 
 def _is_data(value: object) -> bool:

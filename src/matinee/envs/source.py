@@ -27,7 +27,7 @@ from matinee.envs.generators import CallersGenerators
 from matinee.envs.identity import env_content
 from matinee.envs.infos import info_key
 from matinee.envs.look.bounds import doubtful_entries, look_at_bounds
-from matinee.envs.look.copies import Copies, look_at_copies, look_from_afar
+from matinee.envs.look.copies import Copies, look_at_copies, look_in_worker
 from matinee.envs.look.observations import is_doubtful, look_at_observations
 from matinee.envs.twins import twin_of
 from matinee.envs.vector import VectorEnvironment, with_traceback
@@ -41,29 +41,22 @@ EnvLike = str | Made | Callable[..., Any]
 MOST_PROCESSES = 64  # for copies that share their state, and so need one each
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Source:
     """An open environment: its first copy, and a way to make more unless it was given ready-made."""
 
-    def __init__(
-        self,
-        record: EnvRecord,
-        first: Made,
-        make: Callable[..., Made] | None,
-        workers: int,
-        log_info: Sequence[str],
-        callers_generators: CallersGenerators,
-    ) -> None:
-        """`make(slot)` makes a copy."""
-        self.record = record
-        self.first = first
-        self.log_info = log_info
-        self.callers_generators = callers_generators
-        self.looks_from_afar = bool(workers)  # whether a simulator's crash must not reach this process
+    record: EnvRecord
+    first: Made
+    _make: Callable[..., Made] | None  # `_make(slot)` makes a copy
+    _workers: int
+    log_info: Sequence[str]
+    callers_generators: CallersGenerators
+
+    def __post_init__(self) -> None:
+        self.looks_in_worker = bool(self._workers)  # whether a simulator's crash must not reach this process
         self.copies_found: Copies | None = None  # until there is a reason to make a second one
-        self.gives_masks = isinstance(first, CompiledEnv) and hasattr(first, MASK_METHOD)
-        self._make = make
-        self._workers = workers
-        self._owned: list[Any] = [] if make is None else [first]
+        self.gives_masks = isinstance(self.first, CompiledEnv) and hasattr(self.first, MASK_METHOD)
+        self._owned: list[Any] = [] if self._make is None else [self.first]
 
     @functools.cached_property
     def declared(self) -> Spaces:
@@ -105,7 +98,7 @@ class Source:
         if self._make is None or not self._can_be_copied or _is_built_in(self.first):
             return "independent"
         if self.copies_found is None:
-            look, spaces = look_from_afar if self.looks_from_afar else look_at_copies, self.spaces.exact()
+            look, spaces = look_in_worker if self.looks_in_worker else look_at_copies, self.spaces.exact()
             self.close()
             self.copies_found = look(self._make, spaces)
         return self.copies_found
@@ -134,11 +127,8 @@ class Source:
 
     def vector(self, size: int, spaces: Spaces | None = None) -> VectorEnvironment:
         """`spaces` may be a policy's, to read observations as it does."""
-        spaces, keys, workers = (
-            spaces or self.spaces,
-            [info_key(name)[0] for name in self.log_info],
-            self._workers,
-        )
+        spaces, workers = spaces or self.spaces, self._workers
+        keys = [info_key(name)[0] for name in self.log_info]
         if size > max(workers, 1) and self.copies == "shared":
             workers = size
             if size > MOST_PROCESSES:
@@ -158,9 +148,8 @@ class Source:
         if isinstance(first, CompiledEnv):
             return GymnasiumVector(CompiledVectorEnv(first, size), spaces)
         if make and self.record.backend == "envpool":
-            return EnvPoolVector(
-                make(num_envs=size), spaces, keys, lambda seed: make(num_envs=size, seed=seed)
-            )
+            make_pool = functools.partial(make, num_envs=size)
+            return EnvPoolVector(make_pool(), spaces, keys, lambda seed: make_pool(seed=seed))
         if is_envpool(first):
             return EnvPoolVector(first, spaces, keys, None)
         if type(first) is SyncVectorEnv:
@@ -176,30 +165,26 @@ class Source:
     def reopened(self) -> contextlib.closing[Source]:
         """Other copies of the environment, to be stepped between this one's steps."""
         if self._make and self.copies != "independent":  # so they stay out of this process
-            other = Source(
-                self.record, self.first, self._make, max(self._workers, 1), (), self.callers_generators
-            )
+            other = dataclasses.replace(self, _workers=max(self._workers, 1), log_info=())
             other._owned = []
         else:
             first = self._make() if self._make else self.first
-            other = Source(self.record, first, self._make, self._workers, (), self.callers_generators)
+            other = dataclasses.replace(self, first=first, log_info=())
         other.copies_found, other.spaces = self.copies_found, self.spaces
         return contextlib.closing(other)
 
     def identify(self, env: EnvLike, content: str | None = None) -> str:
         """Put the environment's content in the record, unless another process has worked it out."""
-        self.record = dataclasses.replace(
-            self.record, content=content or env_content(env, self.record.kwargs)
-        )
-        return str(self.record.content)
+        content = content or env_content(env, self.record.kwargs)
+        self.record = dataclasses.replace(self.record, content=content)
+        return content
 
     def refuse_sharing(self, other: Source) -> None:
         """Two sources that step one object would each see the other's steps."""
         if not self._workers and not any(isinstance(each.first, CompiledEnv) for each in (self, other)):
             inner = [source.first.unwrapped for source in (self, other)]  # type: ignore[union-attr]
-            refuse_shared(
-                [env for each in inner for env in (each.envs if type(each) is SyncVectorEnv else [each])]
-            )
+            members = [each.envs if type(each) is SyncVectorEnv else [each] for each in inner]
+            refuse_shared([env for envs in members for env in envs])
 
     def close(self) -> None:
         """Close what Matinee made. What the user made stays open."""
@@ -275,11 +260,8 @@ def name_of(env: Any) -> str:
     if isinstance(env, str):
         return str(env)
     if isinstance(env, CompiledEnv):  # with its fields, so that a sweep can tell two apart
-        fields = ", ".join(
-            f"{name}={np.array2string(np.asarray(x), threshold=6)}"
-            for name, x in vars(env).items()
-            if eqx.is_array_like(x)
-        )
+        arrays = {name: np.asarray(x) for name, x in vars(env).items() if eqx.is_array_like(x)}
+        fields = ", ".join(f"{name}={np.array2string(x, threshold=6)}" for name, x in arrays.items())
         return f"{type(env).__name__}({fields})" if fields else type(env).__name__
     spec = getattr(env, "spec", None)
     named = getattr(env, "unwrapped", env) if isinstance(env, gym.Env | VectorEnv) or is_old(env) else env

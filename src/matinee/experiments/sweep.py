@@ -31,6 +31,7 @@ from matinee.training.setup import check_job
 MAX_RUNS = 10_000
 
 Algorithm = str | Config
+Axes = dict[str, list[Any]]  # the values of each setting in a grid
 
 
 class Failure(NamedTuple):
@@ -92,7 +93,7 @@ def sweep(
     jobs: list[Job] = []
     for each in envs:
         with open_env(each, env_kwargs, backend, chosen.workers, chosen.log_info) as source:
-            source.looks_from_afar = parallel != 1
+            source.looks_in_worker = parallel != 1
             content = source.identify(each)
             if earlier := [job.record.name for job in jobs if job.record.content == content]:
                 raise UsageError(
@@ -108,7 +109,7 @@ def sweep(
                 job = sweep_job(config, each, source, chosen, path)
                 for seed in seed_list:
                     out = path / f"seed-{seed}" if path else None
-                    jobs.append(_as_it_stands(dataclasses.replace(job, seed=seed, out=out)))
+                    jobs.append(_with_stored_config(dataclasses.replace(job, seed=seed, out=out)))
     with folder.writing() if folder else contextlib.nullcontext():
         found = [read_run(job.out, job.config, chosen) if job.out else None for job in jobs]
         made = iter(runner.run([job for job, run in zip(jobs, found, strict=True) if not run]))
@@ -118,31 +119,28 @@ def sweep(
 def sweep_job(config: Config, env: EnvLike, source: Source, options: Options, out: Path | None) -> Job:
     """A checked job, whose runs need not each look at the environment's copies again."""
     copies = source.copies if config.num_envs != 1 else None
-    job = dataclasses.replace(
-        Job.of(config, env, source, options), out=out, resumes=True, is_in_a_sweep=True, copies=copies
-    )
+    job = Job.of(config, env, source, options)
+    job = dataclasses.replace(job, out=out, resumes=True, is_in_a_sweep=True, copies=copies)
     check_job(job)
     return job
 
 
-def _as_it_stands(job: Job) -> Job:
+def _with_stored_config(job: Job) -> Job:
     """A run that was extended or changed by `resume` is taken as it now is, and so reported apart."""
     if not job.out or not (job.out / CONFIG).exists():
         return job
     try:
         stored = Description.read(job.out)
-        config = stored.config(
-            job.out, job.config, job.config.network if callable(job.config.network) else None
-        )
+        torso = job.config.network if callable(job.config.network) else None
+        config = stored.config(job.out, job.config, torso)
     except UsageError:  # it fails alone, when its turn comes
         return job
     if stored.env.content not in (None, job.record.content):
         raise UsageError(f"{job.out} was resumed on another environment. Move it out of the sweep's folder.")
     if config == job.config:
         return job
-    warnings.warn(
-        f"{job.out} was resumed with other settings or steps, and is reported with those.", stacklevel=3
-    )
+    message = f"{job.out} was resumed with other settings or steps, and is reported with those."
+    warnings.warn(message, stacklevel=3)
     return job.with_config(config)
 
 
@@ -168,7 +166,7 @@ def _seeds(seeds: int | Iterable[int]) -> list[int]:
     return listed
 
 
-def _axes(grid: Mapping[str, Iterable[Any]] | None, algorithms: Sequence[Algorithm]) -> dict[str, list[Any]]:
+def _axes(grid: Mapping[str, Iterable[Any]] | None, algorithms: Sequence[Algorithm]) -> Axes:
     if not isinstance(grid, Mapping | None):
         raise UsageError(f"grid must be a dictionary such as {{'lam': [0.9, 1]}}, not {grid!r}.")
     for name in grid or {}:
@@ -176,16 +174,12 @@ def _axes(grid: Mapping[str, Iterable[Any]] | None, algorithms: Sequence[Algorit
     return {name: _listed(f"grid[{name!r}]", values) for name, values in (grid or {}).items()}
 
 
-def _varied(axes: Mapping[str, list[Any]]) -> list[str]:
+def _varied(axes: Axes) -> list[str]:
     return [name for name, values in axes.items() if len(values) > 1]
 
 
 def _configs(
-    algorithms: Sequence[Algorithm],
-    axes: Mapping[str, list[Any]],
-    steps: int | None,
-    env: EnvLike,
-    source: Source,
+    algorithms: Sequence[Algorithm], axes: Axes, steps: int | None, env: EnvLike, source: Source
 ) -> list[Config]:
     configs = []
     for algorithm in algorithms:
@@ -202,7 +196,7 @@ def _configs(
     return configs
 
 
-def _study(axes: dict[str, list[Any]], jobs: Sequence[Job], results: Sequence[Run | BaseException]) -> Study:
+def _study(axes: Axes, jobs: Sequence[Job], results: Sequence[Run | BaseException]) -> Study:
     runs, failures, logs = [], [], []
     for job, result in zip(jobs, results, strict=True):
         if isinstance(result, Run):
@@ -215,10 +209,7 @@ def _study(axes: dict[str, list[Any]], jobs: Sequence[Job], results: Sequence[Ru
     if not runs:
         raise failures[0].error
     for config, env, seed, error in failures:
-        setting = "".join(
-            f", {name}={getattr(config, name)}" for name in _varied(axes) if name in vars(config)
-        )
-        warnings.warn(
-            f"{type(config).__name__} on {env.name}{setting}, seed {seed} failed. {error}", stacklevel=3
-        )
+        varied = [f"{name}={getattr(config, name)}" for name in _varied(axes) if name in vars(config)]
+        label = ", ".join([f"{type(config).__name__} on {env.name}", *varied, f"seed {seed}"])
+        warnings.warn(f"{label} failed. {error}", stacklevel=3)
     return Study(axes, runs, failures, logs)

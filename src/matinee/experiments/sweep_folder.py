@@ -40,11 +40,8 @@ class SweepFolder:
     def adopts(self, source: Source) -> bool:
         """Whether runs of format 1 in this folder may be this environment's."""
         name = format_1.old_identity(source.record)
-        if (
-            self._samples is not None
-            and name not in self._adopted
-            and format_1.is_the_same(source, self._samples)
-        ):
+        is_new = name not in self._adopted
+        if is_new and self._samples is not None and format_1.is_the_same(source, self._samples):
             self._adopted[name] = source.record.content
         return self._adopted.get(name) == source.record.content
 
@@ -61,9 +58,8 @@ class SweepFolder:
             return found, old
         stored = Description.of(config, env, 0, options)
         digest = _digest(stored, [env.content, env.backend, stored.code], options)
-        values = (
-            f"{name}={stored.settings[name]}".replace(", ", "x") for name in varied if name in stored.settings
-        )
+        shown = [name for name in varied if name in stored.settings]
+        values = [f"{name}={stored.settings[name]}".replace(", ", "x") for name in shown]
         label = re.sub(r"[(),]", "", "-".join([config.name, last_name(env.name), *values]))
         return self._taken.get(digest, self.path / f"{slug(label)}-{digest}"), config
 

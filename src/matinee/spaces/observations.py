@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from matinee.aliases import Space
 from matinee.errors import UsageError, suggestion
 from matinee.spaces.findings import Findings
 from matinee.spaces.parts import Nest, Part, Parts
@@ -87,22 +88,14 @@ class View(NamedTuple):
     categories: tuple[int, ...]  # the positions of those parts
     images: tuple[Image, ...]
     size: int
-
-    @property
-    def num_pixels(self) -> int:
-        return sum(math.prod(image.patches) for image in self.images)
+    num_pixels: int
 
 
 class Observations(Nest):
     """The parts of an observation, and which network reads each of them in which way."""
 
     def __init__(
-        self,
-        space: gym.Space[Any],
-        network: object,
-        findings: Findings,
-        exact: bool,
-        critic_only: Sequence[str],
+        self, space: Space, network: object, findings: Findings, exact: bool, critic_only: Sequence[str]
     ) -> None:
         super().__init__(space)
         self.parts = tuple(_as_found(at, part, findings, exact) for at, part in enumerate(self.parts))
@@ -159,13 +152,11 @@ class Observations(Nest):
         spans = zip(self.quantities, itertools.pairwise(edges), strict=True)
         columns = tuple(slice(*span) for at, span in spans if at in positions)
         categories = tuple(at for at in sorted(positions) if self.parts[at].categories)
-        view = View(
-            columns, categories, tuple(image for image in self.images if image.position in positions), 0
-        )
+        images = tuple(image for image in self.images if image.position in positions)
+        quantities = sum(span.stop - span.start for span in columns)
         one_hots = sum(count for at in categories for _, count in self.parts[at].categories)
-        return view._replace(
-            size=sum(span.stop - span.start for span in columns) + one_hots + view.num_pixels
-        )
+        pixels = sum(math.prod(image.patches) for image in images)
+        return View(columns, categories, images, quantities + one_hots + pixels, pixels)
 
     def empty(self, *batch_shape: int) -> Parts:
         return tuple([np.zeros(batch_shape + part.shape, part.dtype) for part in self.parts])

@@ -70,9 +70,8 @@ class GymnasiumVector(CheckedEnvironment):
     def _info_values(self, info: Any, done: np.ndarray) -> np.ndarray:
         infos = [info_of_slot(info, slot) for slot in range(self.size)]
         if self._mode is AutoresetMode.SAME_STEP:
-            infos = [
-                each.get("final_info", {}) if ended else each for each, ended in zip(infos, done, strict=True)
-            ]
+            for slot in np.flatnonzero(done):
+                infos[slot] = infos[slot].get("final_info", {})
         return np.array([info_values(each, self.info_keys) for each in infos])
 
     def _note_masks(self, info: Any, acting: np.ndarray) -> None:

@@ -58,14 +58,10 @@ class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
     def __init__(
         self, env: CompiledEnv, num_envs: int, render_mode: str | None = None, paint: Painter | None = None
     ) -> None:
-        self.metadata = {
-            "autoreset_mode": AutoresetMode.NEXT_STEP,
-            "render_modes": ["rgb_array"] if paint else [],
-        }
-        if render_mode not in (None, *self.metadata["render_modes"]):
-            raise UsageError(
-                f"render_mode must be one of {self.metadata['render_modes']}, not {render_mode!r}."
-            )
+        modes = ["rgb_array"] if paint else []
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": modes}
+        if render_mode not in (None, *modes):
+            raise UsageError(f"render_mode must be one of {modes}, not {render_mode!r}.")
         self.num_envs, self.render_mode, self._paint = num_envs, render_mode, paint
         self.single_observation_space, self.single_action_space = env.observation_space, env.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
@@ -75,10 +71,8 @@ class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
         self._arrays = jax.tree.leaves(devices.put(arrays, devices.cpu()))
 
         def compile_for(function: Callable[..., PyTree], *arguments: PyTree) -> Executable[PyTree]:
-            given = (arrays, *arguments)
-            return compile_cache.compiled(
-                function, (static, num_envs), given, devices.cpu(), (), static.is_users
-            )
+            fixed, given = (static, num_envs), (arrays, *arguments)
+            return compile_cache.compiled(function, fixed, given, devices.cpu(), (), static.is_users)
 
         self._reset = compile_for(_reset, np.zeros(2, np.uint32))
         actions = tuple(np.zeros(part.shape, _in_jax(part)) for part in self._actions.parts)
@@ -97,11 +91,10 @@ class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
             raise gym.error.ResetNeeded("Call reset before step.")
         arrays = []
         for given, part in zip(self._actions.split(actions), self._actions.parts, strict=True):
-            arrays.append(np.asarray(given, _in_jax(part)))
-            if arrays[-1].shape != part.shape:
-                raise UsageError(
-                    f"Actions{part.label} must have the shape {part.shape}, not {arrays[-1].shape}."
-                )
+            array = np.asarray(given, _in_jax(part))
+            if array.shape != part.shape:
+                raise UsageError(f"Actions{part.label} must have the shape {part.shape}, not {array.shape}.")
+            arrays.append(array)
         self._running, results = self._step(self._arrays, self._running, self._actions.nest(tuple(arrays)))
         obs, reward, terminated, truncated, info = jax.tree.map(np.array, results)
         return obs, reward, terminated, truncated, info

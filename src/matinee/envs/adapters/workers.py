@@ -42,10 +42,8 @@ class WorkerEnvs(VectorEnvironment):
         self, make: Callable[[int], Any], spaces: Spaces, size: int, workers: int, info_keys: Sequence[str]
     ) -> None:
         super().__init__(spaces, size, info_keys)
-        recipe, edges = (
-            pack("The environment", (make, spaces)),
-            [size * n // workers for n in range(workers + 1)],
-        )
+        recipe = pack("The environment", (make, spaces))
+        edges = [size * n // workers for n in range(workers + 1)]
         self._shares = [range(*pair) for pair in itertools.pairwise(edges)]
         self._workers = [Worker(_serve, recipe, share, info_keys) for share in self._shares]
         self._steps = 0

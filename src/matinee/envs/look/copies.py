@@ -90,7 +90,7 @@ def _play(env: GymEnv, spaces: Spaces, start: list[object], neighbour: GymEnv | 
     return shown
 
 
-def look_from_afar(make: Callable[[], Any], spaces: Spaces) -> Copies:
+def look_in_worker(make: Callable[[], Any], spaces: Spaces) -> Copies:
     """The same in another process, which is all that a simulator that crashes can take with it."""
     try:
         pickled = cloudpickle.dumps((make, spaces))

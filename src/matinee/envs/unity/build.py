@@ -92,7 +92,7 @@ class Build:
         raise self._failure(f"{silence} {NEEDED}" if starting else silence)
 
     def _failure(self, what: str) -> EnvError:
-        return EnvError(f"{self._name} {what}{self._process.last_words()}")
+        return EnvError(f"{self._name} {what}{self._process.last_output()}")
 
     @contextlib.contextmanager
     def _released_on_error(self) -> Iterator[None]:

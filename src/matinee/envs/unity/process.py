@@ -52,7 +52,7 @@ class Process(NamedTuple):
             return f"crashed ({signal.strsignal(-status)})"
         return f"crashed (exit status {status})" if status else "quit"
 
-    def last_words(self) -> str:
+    def last_output(self) -> str:
         """The end of its output and its log, to follow a message."""
         lines: list[str] = []
         for name in (OUTPUT, ERROR_LOG):

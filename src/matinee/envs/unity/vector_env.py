@@ -117,11 +117,8 @@ class UnityVectorEnv(GymVectorEnv):
         return self._reset_scene()
 
     def _reset_scene(self) -> list[Agent]:
-        order = {
-            "command": messages.RESET,
-            "training": not self._realtime,
-            "parameters": {"values": self.parameters},
-        }
+        parameters = {"values": self.parameters}
+        order = {"command": messages.RESET, "training": not self._realtime, "parameters": parameters}
         return self._build.exchange(order, self._brain.name)[0]
 
     def _assign_slots(self, agents: list[Agent]) -> list[Agent]:

@@ -9,13 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from matinee.experiments.report.measures import (
-    Curves,
-    is_timed,
-    last_step,
-    returns_by_seconds,
-    returns_by_steps,
-)
+from matinee.experiments.report import measures
+from matinee.experiments.report.measures import Curves, is_timed, last_step
 from matinee.experiments.report.summary import Section, Summary
 from matinee.experiments.statistics import iqm, iqm_interval
 from matinee.storage.logs import RunLog
@@ -86,9 +81,9 @@ def _curves_png(section: Section) -> bytes:
 
 def _by_steps_and_seconds(logs: Sequence[RunLog]) -> Iterator[Curves]:
     if logs:
-        yield returns_by_steps(logs)
+        yield measures.returns_by_steps(logs)
         if all(map(is_timed, logs)):
-            yield returns_by_seconds(logs)
+            yield measures.returns_by_seconds(logs)
 
 
 def _finals_png(section: Section) -> bytes:

@@ -51,7 +51,5 @@ def _sparklines(section: Section) -> dict[int, str]:
     everything = np.concatenate(list(lines.values()))
     corner, extent = everything.min(axis=0), np.ptp(everything, axis=0)
     scale = (100, 24) / np.where(extent > 0, extent, 1)
-    return {
-        place: " ".join(f"{x:.1f},{y:.1f}" for x, y in (points - corner) * scale)
-        for place, points in lines.items()
-    }
+    scaled = {place: (points - corner) * scale for place, points in lines.items()}
+    return {place: " ".join(f"{x:.1f},{y:.1f}" for x, y in points) for place, points in scaled.items()}

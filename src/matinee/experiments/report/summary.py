@@ -64,12 +64,12 @@ def summarize(groups: Sequence[Group], threshold: float | None) -> Section:
     if threshold is None:
         own = (log.reward_threshold for group in groups for log in group.logs)
         threshold = next((value for value in own if value is not None), None)
-    settings = sorted((_summary(group, threshold) for group in groups), key=_merit, reverse=True)
+    settings = sorted((_summary(group, threshold) for group in groups), key=_rank_key, reverse=True)
     comparisons = compare_all([setting.scores for setting in settings if len(setting.scores)])
     return Section(groups[0].env, threshold, settings, comparisons)
 
 
-def _merit(setting: Summary) -> tuple[float, ...]:
+def _rank_key(setting: Summary) -> tuple[float, ...]:
     """The key that ranks settings. Last come those whose runs all failed, and then those with no score."""
     if not len(setting.finals):
         return -math.inf, 0 if len(setting.scores) else -1

@@ -67,15 +67,17 @@ def choose(
 ) -> dict[str, Config]:
     """The configs to compare, by label."""
 
-    def lasting(config: Config, episodes: int | None) -> Config:
+    def with_episodes(config: Config, episodes: int | None) -> Config:
         steps = episodes * EPISODE_STEPS * config.rollout_shape[1] if episodes else config.steps
         return config.replace(steps=steps).resolve(None)
 
     configs = {}
     for number in attempts:
         config = REACHER_ATTEMPTS[number].replace(**attempt_settings)
-        configs[f"attempt {number}"] = lasting(config, episodes or ATTEMPT_EPISODES)
-    return configs | {f"{name.upper()} preset": lasting(preset(name, ENV), episodes) for name in algorithms}
+        configs[f"attempt {number}"] = with_episodes(config, episodes or ATTEMPT_EPISODES)
+    for name in algorithms:
+        configs[f"{name.upper()} preset"] = with_episodes(preset(name, ENV), episodes)
+    return configs
 
 
 def run_study(configs: Mapping[str, Config], seeds: int, verbose: bool) -> dict[str, list[Run]]:

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from matinee.aliases import Json
 from matinee.api import Preset, configure, read_options
 from matinee.config.base import Config
 from matinee.config.settings import SEED, Setting
@@ -68,7 +70,7 @@ def tune(
     import_extra("optuna", "tune")
     env, backend = pinned(env), chosen.backend_for(backend)
     with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info) as source:
-        source.looks_from_afar = parallel != 1
+        source.looks_in_worker = parallel != 1
         start = configure(algorithm, env, source, steps)
         if (chosen.eval_every or 0) > start.steps:
             raise UsageError(f"eval_every is above the budget, {start.steps:,}, so no trial would be scored.")
@@ -82,11 +84,8 @@ def tune(
         trainer = TrialRunner(job, source, runner)
         if path and checks:
             described = Description.of(start, source.record, seed, chosen)
-            request = {
-                "algorithm": start.name,
-                "the environment": identity,
-                "seed": seed,
-            } | described.settings
+            request: Json = {"algorithm": start.name, "the environment": identity, "seed": seed}
+            request |= described.settings
             request |= {"your network's or learner's code": described.code} if identity == content else {}
             request |= {name: getattr(chosen, name) for name in SHAPING} | {"prune": bool(prune)}
             request |= {f"the search of {name}": str(values) for name, values in space.items()}
@@ -95,9 +94,8 @@ def tune(
         history = stack.enter_context(folder.writing()) if folder else []
         if verbose:
             print("Searching", *(f"{name}={values}" for name, values in space.items()), file=sys.stderr)
-            print(
-                "A value given for one of these is only its start. --keep or keep= holds it.", file=sys.stderr
-            )
+            advice = "A value given for one of these is only its start. --keep or keep= holds it."
+            print(advice, file=sys.stderr)
             total = max(trials, len(history)) + 2 * seeds
             trainer.show_on(stack.enter_context(showing(total * start.steps)), len(history), total)
         work = _Search(trainer, space, folder, round_size, history)
@@ -149,17 +147,16 @@ class _Search:
         trainer.finish()
         file = self.folder.path / WINNER if self.folder else None
         if file:  # with a fresh seed, as the trial's own was picked for its luck
-            write_text(
-                file, Description.of(winner.config, trainer.env, seeds[0], trainer.start.options).toml()
-            )
+            description = Description.of(winner.config, trainer.env, seeds[0], trainer.start.options)
+            write_text(file, description.toml())
         return Tuning(self.space, self.history, start, winner, file)
 
     def _check(self, trial: Trial, seeds: Sequence[int], doing: str) -> Checked:
         scores, runs = dict.fromkeys(seeds, -math.inf), []
-        for first in range(0, len(seeds), self.round_size):  # in rounds, to limit the checkpoints on disk
-            wanted = [(trial.settings, seed) for seed in seeds[first : first + self.round_size]]
+        for batch in itertools.batched(seeds, self.round_size, strict=False):  # to limit checkpoints on disk
+            wanted = [(trial.settings, seed) for seed in batch]
             results = self.trainer.train(wanted, self.folder.check if self.folder else None, doing)
-            for (_, seed), result in zip(wanted, results, strict=True):
+            for seed, result in zip(batch, results, strict=True):
                 if isinstance(result, Run):
                     runs.append(result)
                     scores[seed] = score(result, self.trainer.evaluated)

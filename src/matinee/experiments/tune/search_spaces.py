@@ -137,10 +137,8 @@ def _usual(start: Config, spaces: Spaces) -> dict[str, object]:
         usual.pop("initial_std", None)
     if callable(start.network):
         usual.pop("activation", None)
-    return {
-        name: [*values, getattr(start, name)] if isinstance(values, list) else values
-        for name, values in usual.items()
-    }
+    choices = {name: values for name, values in usual.items() if isinstance(values, list)}
+    return usual | {name: [*values, getattr(start, name)] for name, values in choices.items()}
 
 
 def _dimension(name: str, algorithm: type[Config], given: object) -> Range | Choice:

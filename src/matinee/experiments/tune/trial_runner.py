@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from matinee.config.base import Config
@@ -10,7 +10,7 @@ from matinee.envs.source import Source
 from matinee.errors import RunError, UsageError
 from matinee.experiments.runners import Runner
 from matinee.experiments.sweep_folder import SweepFolder
-from matinee.experiments.tune.trials import score
+from matinee.experiments.tune.trials import Pruner, score
 from matinee.training.job import Job
 from matinee.training.progress import Show
 from matinee.training.run import Result, Run, read_run
@@ -30,7 +30,7 @@ class TrialRunner:
 
     def finish(self) -> None:
         self._done = self._total
-        self._tell("done", 0)
+        self._show_progress("done", 0)
 
     def config(self, settings: Mapping[str, Any]) -> Config:
         return self.start.config.replace(**settings).resolve(self._own_count)
@@ -43,23 +43,19 @@ class TrialRunner:
         wanted: Sequence[tuple[Mapping[str, Any], int]],
         folder: SweepFolder | None,
         doing: str,
-        callback: Callable[[Run], bool] | None = None,
+        pruner: Pruner | None = None,
     ) -> list[Result]:
         """For each pair of settings and seed, a run or what ended it. `folder` may hold some already."""
-        found = [self._find(settings, seed, folder, callback) for settings, seed in wanted]
+        found = [self._find(settings, seed, folder, pruner) for settings, seed in wanted]
         jobs = [each for each in found if isinstance(each, Job)]
         self._done += len(found) - len(jobs)
-        made = iter(self._runner.run(jobs, lambda steps, _: self._tell(doing, steps)))
+        made = iter(self._runner.run(jobs, lambda steps, _: self._show_progress(doing, steps)))
         self._done += len(jobs)
-        self._tell(doing, 0)
+        self._show_progress(doing, 0)
         return [self._scorable(next(made) if isinstance(each, Job) else each) for each in found]
 
     def _find(
-        self,
-        settings: Mapping[str, Any],
-        seed: int,
-        folder: SweepFolder | None,
-        callback: Callable[[Run], bool] | None,
+        self, settings: Mapping[str, Any], seed: int, folder: SweepFolder | None, pruner: Pruner | None
     ) -> Job | Result:
         try:
             config, out = self.config(settings), None
@@ -70,7 +66,7 @@ class TrialRunner:
         except UsageError as error:  # values that are each allowed, but not together
             return error
         done = read_run(out, config, job.options) if out else None
-        return done or dataclasses.replace(job, seed=seed, out=out, callback=callback)
+        return done or dataclasses.replace(job, seed=seed, out=out, callback=pruner)
 
     def _scorable(self, result: Result) -> Result:
         if isinstance(result, KeyboardInterrupt):  # which says nothing about the settings
@@ -79,7 +75,7 @@ class TrialRunner:
             return RunError(f"No episode ended in {result.steps:,} steps, so there is no score. Raise steps.")
         return result
 
-    def _tell(self, doing: str, steps: int) -> None:
+    def _show_progress(self, doing: str, steps: int) -> None:
         if self._show:
             budget = self.start.config.steps
             made = self._done * budget + steps
