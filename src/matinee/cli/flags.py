@@ -65,20 +65,13 @@ class Parser(argparse.ArgumentParser):
             options["metavar"] = metavar
         self.own.append(self.add_argument(name, help=help, **options))
 
-    def add_number(
-        self,
-        flag: str,
-        help: str,
-        allowed: Setting = COUNT,
-        default: int | None = None,
-        metavar: str | None = None,
-    ) -> None:
-        self.add(flag, help, metavar, type=allowed.parse, default=default)
+    def add_number(self, flag: str, help: str, allowed: Setting = COUNT, **options: Any) -> None:
+        self.add(flag, help, type=allowed.parse, **options)
         self.ranges[_name(flag)] = allowed
 
     def add_seed(self, default: int | None = None) -> None:
         """Without a default, a config file's seed can take its place."""
-        self.add_number("--seed", f"{SEED.help} Default: 0.", SEED, default)
+        self.add_number("--seed", f"{SEED.help} Default: 0.", SEED, default=default)
 
     def add_json(self) -> None:
         self.add("--json", "Print the result as one JSON object.", action="store_true")

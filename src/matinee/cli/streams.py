@@ -29,7 +29,7 @@ def _spell_out(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("matinee-spell-out", _spell_out)
 
 
-class _Forgiving:
+class _QuietWhenClosed:
     """A stream that goes quiet once its reader or its terminal has gone."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -61,7 +61,7 @@ def safe_streams() -> Iterator[None]:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # piped on Windows, it has only cp1252
             stream.reconfigure(errors="matinee-spell-out")
-    out, err = _Forgiving(sys.stdout), _Forgiving(sys.stderr)
+    out, err = _QuietWhenClosed(sys.stdout), _QuietWhenClosed(sys.stderr)
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
             yield

@@ -13,7 +13,7 @@ from matinee.cli.streams import command_line, own_stdout
 from matinee.config.catalog import ALGORITHMS
 from matinee.config.env_record import last_name
 from matinee.config.options import Options
-from matinee.config.settings import may_change, settings_of
+from matinee.config.settings import Setting, may_change, settings_of
 from matinee.errors import Diverged, UsageError
 
 
@@ -53,12 +53,9 @@ def declare_resume(parser: Parser) -> None:
     parser.add_env_kwargs()
     parser.add_json()
     parser.add_config("options [defaults, where the run gave none]", Options())
-    changeable = {
-        name: setting
-        for kind in ALGORITHMS.values()
-        for name, setting in settings_of(kind).items()
-        if may_change(kind, name)
-    }
+    changeable: dict[str, Setting] = {}
+    for kind in ALGORITHMS.values():
+        changeable |= {name: setting for name, setting in settings_of(kind).items() if may_change(kind, name)}
     parser.add_settings("settings that may change [the run's], where its algorithm has them", changeable)
 
 

@@ -68,9 +68,8 @@ class ConfigFile:
                 hint = field_hint(name, [*known, *OWN_KEYS])
                 raise UsageError(f"{self.path} has the key {name!r}, which is no setting of {owners}.{hint}")
         absent = {name: None for name, setting in known.items() if setting.optional and self.is_whole}
-        return absent | {
-            name: _value(self.path, name, known[name], value) for name, value in self.values.items()
-        }
+        given = {name: _value(self.path, name, known[name], value) for name, value in self.values.items()}
+        return absent | given
 
 
 def _table(path: Path, parent: Json, name: str) -> Json:

@@ -80,8 +80,7 @@ class RewardMonitor(NamedTuple):
         octave = jnp.abs(reward / steps_stood_for(terminated, gamma)).view(jnp.int32) >> 23
         octave = jnp.clip(octave, 0, OCTAVES - 1)  # a compiled environment's NaN is reported later
         tally = self.recent.at[jnp.int32(reward < 0), octave]
-        recent = tally.add(jnp.float32(valid), mode="promise_in_bounds")
-        return self._replace(recent=recent)
+        return self._replace(recent=tally.add(jnp.float32(valid), mode="promise_in_bounds"))
 
     def review(self, period_ends: Array) -> tuple[RewardMonitor, Tempering, Array]:
         """At the end of a stretch: how to temper rewards from now on, and whether their scale has fallen."""
@@ -118,10 +117,7 @@ class RewardMonitor(NamedTuple):
         floor = jnp.minimum(1.5 * sizes[smaller], allowed * steps / jnp.maximum(running[smaller], 1))
         floor = jnp.where((running[smaller] >= FEW) & (penalties - running[smaller] >= FEW), floor, 1)
 
-        tempering = Tempering(
-            jnp.minimum(jnp.maximum(floor, 1) * threshold, NO_LIMIT),
-            jnp.minimum(cap * threshold, NO_LIMIT),
-            factor,
-        )
+        untouched = jnp.minimum(jnp.maximum(floor, 1) * threshold, NO_LIMIT)
+        tempering = Tempering(untouched, jnp.minimum(cap * threshold, NO_LIMIT), factor)
         earlier, recent = jnp.where(period_ends, counts, self.earlier), jnp.where(period_ends, 0, self.recent)
         return RewardMonitor(earlier, recent, peak_rate), tempering, fell

@@ -62,9 +62,8 @@ class ObservationMonitor(NamedTuple):
         due = (slots.astype(np.int32) * rollouts // len(slots) == rollout)[:, None]
         distances = jnp.abs(rows - self.middle)
         in_gap = (distances > GAP**0.5 * self.reach) & (distances < GAP * self.reach)
-        return self._replace(
-            sample=jnp.where(due, rows[chosen], self.sample), still_wide=self.still_wide | in_gap.any(0)
-        )
+        sample = jnp.where(due, rows[chosen], self.sample)
+        return self._replace(sample=sample, still_wide=self.still_wide | in_gap.any(0))
 
     def review(
         self, standardizer: Standardizer, stretch_rows: Array, period_ends: Array

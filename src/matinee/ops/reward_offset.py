@@ -23,9 +23,8 @@ class RewardOffset(NamedTuple):
 
     def update(self, reward: Array, discount: Array, valid: Array) -> RewardOffset:
         values = jnp.stack([reward, 1 - discount, reward], -1)
-        return RewardOffset(
-            self.moments.update(values, jnp.stack([valid, valid, valid & (discount > 0)], -1))
-        )
+        counted = jnp.stack([valid, valid, valid & (discount > 0)], -1)
+        return RewardOffset(self.moments.update(values, counted))
 
     @property
     def value(self) -> Array:
@@ -34,7 +33,7 @@ class RewardOffset(NamedTuple):
         A reward that never varies has no differences to drown, and is left alone too: a constant cost
         makes states that were not yet visited look better, which drives the search for a distant goal.
         """
-        (mean, let_go, _), (all_spread, _, inner_spread) = self.moments.mean, self.moments.std
+        (mean, mean_decay, _), (all_spread, _, inner_spread) = self.moments.mean, self.moments.std
         spread = jnp.where(self.moments.size[2] > 0, inner_spread, all_spread)
         steady = mean - jnp.clip(mean, -HARMLESS * spread, HARMLESS * spread)
-        return jnp.where(spread > 0, steady / jnp.maximum(let_go, 1 / LONGEST_HORIZON), 0)
+        return jnp.where(spread > 0, steady / jnp.maximum(mean_decay, 1 / LONGEST_HORIZON), 0)

@@ -52,11 +52,9 @@ class Standardizer(NamedTuple):
         fence = before.mean - reach, before.mean + reach
         bounds = jnp.clip(low, *fence), jnp.clip(high, *fence)
         moments = before.merge(RunningMoments.of(rows, valid & self.within_fence(rows), bounds))
-        return Standardizer(
-            moments,
-            jnp.where(before.size > 0, jnp.minimum(self.lowest, low), low),
-            jnp.where(before.size > 0, jnp.maximum(self.highest, high), high),
-        )
+        lowest = jnp.where(before.size > 0, jnp.minimum(self.lowest, low), low)
+        highest = jnp.where(before.size > 0, jnp.maximum(self.highest, high), high)
+        return Standardizer(moments, lowest, highest)
 
     def __call__(self, values: Array) -> Array:
         """Standard scores. If some have passed the limit, the tail beyond the knee is squeezed to fit.

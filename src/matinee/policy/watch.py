@@ -54,7 +54,8 @@ def watch(
     if not callable(actor := loaded(policy)):
         raise UsageError(f"watch needs a policy such as run.policy, not a {type(policy).__name__}.")
     returns: list[float] = []
-    with stage(actor, env, env_kwargs, backend, path, fps) as envs, contextlib.suppress(screens.Ended):
+    showing = _open_on_screen(actor, env, env_kwargs, backend, path, fps)
+    with showing as envs, contextlib.suppress(screens.Ended):
         for episode in range(episodes):
             result = play(envs, actor, envs.size, np.random.SeedSequence([seed, 3, episode]), max_steps)
             returns.append(result.mean)
@@ -64,7 +65,7 @@ def watch(
 
 
 @contextlib.contextmanager
-def stage(
+def _open_on_screen(
     policy: Callable[..., Any],
     env: EnvLike,
     env_kwargs: Mapping[str, Any] | None,
@@ -92,12 +93,9 @@ def stage(
         fps = fps or source.first.metadata.get("render_fps") or USUAL_FPS
         screen = screens.video(video, fps) if video else screens.window(source.record.name, fps)
         envs = source.vector(source.own_count or 1, spaces_for(policy, source))
-        if (
-            isinstance(source.first, gym.Env)
-            and source.first.render_mode is None
-            and not source.is_ready_made
-        ):
-            source.first.unwrapped.render_mode = "rgb_array"
+        first = source.first
+        if isinstance(first, gym.Env) and first.render_mode is None and not source.is_ready_made:
+            first.unwrapped.render_mode = "rgb_array"
         yield Filmed(envs, source.record.name, stack.enter_context(screen))
 
 
@@ -183,8 +181,7 @@ class Filmed(VectorEnvironment):
 
     def _film(self) -> None:
         kept = self._first.last_frame if self._first and self._ended else None
-        frame = kept or draw(
-            self._envs.env if isinstance(self._envs, GymnasiumVector) else self._first, self._name
-        )
+        shown = self._envs.env if isinstance(self._envs, GymnasiumVector) else self._first
+        frame = kept or draw(shown, self._name)
         self._frame_size = self._frame_size or frame.size  # a video's frames must all be alike
         self._show(frame.resize(self._frame_size))

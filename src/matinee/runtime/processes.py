@@ -51,9 +51,8 @@ class Worker:
 
         context = get_context("loky")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(
-            target=_run_worker, args=(os.getpid(), serve, theirs, *arguments), env=env
-        )
+        given = os.getpid(), serve, theirs, *arguments
+        self._process = context.Process(target=_run_worker, args=given, env=env)
         self._deadline = math.inf
         with _sigint_blocked():
             self._process.start()

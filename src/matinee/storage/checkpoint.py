@@ -38,20 +38,12 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         tensors = {f"state.{name}": trimmed(array) for name, array in self.state.items()}
-        groups = {"running": self.running, "best": self.best} | {
-            f"logs.{t}": log for t, log in self.logs.items()
-        }
-        tensors |= {
-            f"{group}.{name}": array for group, arrays in groups.items() for name, array in arrays.items()
-        }
-        description = {
-            name: getattr(self, name) for name in ("spaces", "steps", "seconds", "reached", "best_since")
-        }
-        description |= {
-            "run": self.description.data(),
-            "logs": {name: [*log] for name, log in self.logs.items()},
-        }
-        save_tensors(path, "checkpoint", description, tensors)
+        logs = {f"logs.{table}": log for table, log in self.logs.items()}
+        for group, arrays in {"running": self.running, "best": self.best, **logs}.items():
+            tensors |= {f"{group}.{name}": array for name, array in arrays.items()}
+        data = {name: getattr(self, name) for name in ("spaces", "steps", "seconds", "reached", "best_since")}
+        data |= {"run": self.description.data(), "logs": {table: [*log] for table, log in self.logs.items()}}
+        save_tensors(path, "checkpoint", data, tensors)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -99,9 +91,8 @@ class Checkpoint:
             return None
         with reading(path, "checkpoint"):
             version, data = read_header(path, "checkpoint")
-            return Spaces.from_data(
-                migrations.spaces_from_1(data["spaces"]) if version == 1 else data["spaces"]
-            )
+            spaces = migrations.spaces_from_1(data["spaces"]) if version == 1 else data["spaces"]
+            return Spaces.from_data(spaces)
 
     def judged_alike(self, now: Description) -> bool:
         """Whether evaluations from here on can be compared with those so far."""
@@ -132,13 +123,11 @@ class Checkpoint:
         if now.settings.get("schedule_steps") == now.settings["steps"] > then.settings["steps"]:
             changed.pop("schedule_steps", None)  # it only follows the budget
         if not then.env.is_the_same(now.env):
-            old_env, new_env = (
-                f"{last_name(x.env.name)} {dict(x.env.kwargs) or ''}".strip() for x in (then, now)
-            )
-            changed["The environment"] = (
-                old_env,
-                "one of other code or data" if new_env == old_env else new_env,
-            )
+            envs = then.env, now.env
+            old_env, new_env = (f"{last_name(env.name)} {dict(env.kwargs) or ''}".strip() for env in envs)
+            if new_env == old_env:
+                new_env = "one of other code or data"
+            changed["The environment"] = old_env, new_env
         for name, (old, new) in fixed.items():
             if old != new:
                 raise UsageError(
@@ -147,6 +136,5 @@ class Checkpoint:
         if config.steps < min(self.steps, then.settings["steps"]):
             raise UsageError(f"steps is the total, and the run in {folder} has made {self.steps:,} already.")
         for name, (old, new) in changed.items():
-            warnings.warn(
-                f"{name} was {old} until step {self.steps:,}, and is {new} from there on.", stacklevel=1
-            )
+            message = f"{name} was {old} until step {self.steps:,}, and is {new} from there on."
+            warnings.warn(message, stacklevel=1)

@@ -22,7 +22,7 @@ from matinee.envs.identity import content_of
 from matinee.envs.naming import FileTorso, load_factory
 from matinee.errors import UsageError
 from matinee.storage import migrations
-from matinee.storage.files import CONFIG, reading
+from matinee.storage.files import CONFIG, reading, with_tuples
 from matinee.storage.policy_file import named_network, network_name
 from matinee.version import FORMAT_VERSION, __version__, refuse_newer
 
@@ -65,22 +65,13 @@ class Description:
     @classmethod
     def from_data(cls, data: Json) -> Self:
         record = EnvRecord.from_table(data["env"])
-        settings, options = (
-            {name: tuple(value) if isinstance(value, list) else value for name, value in data[table].items()}
-            for table in ("settings", "options")
-        )
+        settings, options = with_tuples(data["settings"]), with_tuples(data["options"])
         if "matinee" not in data["versions"] or "steps" not in settings:  # the first comes last in the file
             raise ValueError("it is cut short")
         if data["format_version"] == 1:
             settings = migrations.settings_from_1(settings)
-        return cls(
-            str(data["algorithm"]),
-            SEED.check("seed", data["seed"]),
-            record,
-            settings,
-            options,
-            data.get("code"),
-        )
+        algorithm, seed = str(data["algorithm"]), SEED.check("seed", data["seed"])
+        return cls(algorithm, seed, record, settings, options, data.get("code"))
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -93,6 +93,11 @@ def read_header(path: Path, kind: str) -> tuple[int, Json]:
         return int(header["format_version"]), json.loads(header["description"])
 
 
+def with_tuples(table: Json) -> Json:
+    """A table's lists as the tuples that they were before a file held them."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in table.items()}
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write_text(text, encoding="utf-8", newline="")

@@ -13,16 +13,7 @@ import filelock
 from matinee.errors import RunError, UsageError
 from matinee.storage.checkpoint import Checkpoint
 from matinee.storage.description import Description
-from matinee.storage.files import (
-    BEST,
-    CHECKPOINT,
-    CONFIG,
-    CURVE,
-    OUTCOME,
-    POLICY,
-    make_folder,
-    write_text,
-)
+from matinee.storage.files import BEST, CHECKPOINT, CONFIG, CURVE, OUTCOME, POLICY, make_folder, write_text
 from matinee.storage.logs import Outcome
 from matinee.storage.policy_file import StoredPolicy, save_policy
 from matinee.storage.tables import TABLES, Columns, as_csv
@@ -97,9 +88,8 @@ class RunFolder:
         except Exception as error:
             if name not in self._warned:
                 self._warned.add(name)
-                warnings.warn(
-                    f"Could not write {self.path / name} ({error}). The run is not harmed.", stacklevel=1
-                )
+                message = f"Could not write {self.path / name} ({error}). The run is not harmed."
+                warnings.warn(message, stacklevel=1)
 
     def set_aside(self, name: str, steps: int) -> None:
         """Keep a policy that going on from this step would replace by another, and so lose."""
@@ -108,9 +98,8 @@ class RunFolder:
                 label = f"{name.partition('.')[0]}-before-resuming-at-{steps}"
                 free = (self.path / f"{label}{'-again' * count}.safetensors" for count in itertools.count())
                 kept = (self.path / name).rename(next(file for file in free if not file.exists()))
-                warnings.warn(
-                    f"The run goes on from step {steps:,}. Its earlier {name} is now {kept}.", stacklevel=1
-                )
+                message = f"The run goes on from step {steps:,}. Its earlier {name} is now {kept}."
+                warnings.warn(message, stacklevel=1)
 
     def _catch_up(self, logs: Mapping[str, Columns]) -> None:
         for name in sorted(self._behind):

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Self, get_args
@@ -68,9 +67,8 @@ class Outcome(NamedTuple):
             if outcome.status not in get_args(Status):
                 raise ValueError(f"{outcome.status!r} is no status")
             under_way = np.array(outcome.under_way, np.float64).reshape(-1, 2)
-            return outcome._replace(
-                steps=int(outcome.steps), seconds=float(outcome.seconds), under_way=under_way
-            )
+            steps, seconds = int(outcome.steps), float(outcome.seconds)
+            return outcome._replace(steps=steps, seconds=seconds, under_way=under_way)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -159,10 +157,8 @@ def check_episodes(file: Path, columns: dict[str, np.ndarray], outcome: Outcome)
     returns = columns.get("return", np.zeros(0))
     if outcome.steps and len(returns) != outcome.episodes:
         raise UsageError(f"{file} has {len(returns):,} episodes, but the run had {outcome.episodes:,}.")
-    if (
-        outcome.total_return is not None
-        and abs(returns.sum() - outcome.total_return) > 1e-9 * np.abs(returns).sum()
-    ):
+    tolerance = 1e-9 * np.abs(returns).sum()
+    if outcome.total_return is not None and abs(returns.sum() - outcome.total_return) > tolerance:
         raise UsageError(f"The returns in {file} are not those of the run: they were rounded or changed.")
 
 
@@ -179,9 +175,9 @@ def read_logs(paths: Iterable[PathLike]) -> list[RunLog]:
 
 def _run_folders(top: Path) -> list[Path]:
     found = []
-    for folder, children, files in os.walk(top):
+    for folder, children, files in top.walk():
         children[:] = sorted(child for child in children if not child.startswith("."))
         # Other programs have a config.toml too.
         if CONFIG in files and {OUTCOME, "episodes.csv", ".lock"} & {*files}:
-            found.append(Path(folder))
+            found.append(folder)
     return found

@@ -54,10 +54,8 @@ def normalizers_from_1(tensors: Mapping[str, np.ndarray], prefix: str) -> Tensor
             changed[f"{prefix}observations.moments.{field}"] = changed.pop(f"{prefix}observations.{field}")
     if prefix + "income.all_steps.mean" in changed:
         for field in ("mean", "unit", "variance", "size"):
-            pieces = [
-                changed.pop(f"{prefix}income.{steps}.{field}") for steps in ("all_steps", "inner_steps")
-            ]
-            changed[f"{prefix}income.moments.{field}"] = np.append(*pieces)
+            names = f"{prefix}income.all_steps.{field}", f"{prefix}income.inner_steps.{field}"
+            changed[f"{prefix}income.moments.{field}"] = np.append(*map(changed.pop, names))
     if prefix + "returns.mean" in changed:
         for field, value in (("threshold", NO_LIMIT), ("cap", NO_LIMIT), ("factor", 1)):
             changed[f"{prefix}tempering.{field}"] = np.array(value, np.float32)

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from matinee.aliases import Json
 from matinee.config.env_record import callable_name
 from matinee.errors import NotNamed, UsageError
 from matinee.networks.actor_critic import ActorCritic
@@ -20,10 +19,11 @@ from matinee.networks.layers import Architecture, CustomTorso
 from matinee.networks.normalizers import Normalizers
 from matinee.spaces import Spaces
 from matinee.storage import migrations
-from matinee.storage.files import load_tensors, read_header, reading, save_tensors
+from matinee.storage.files import load_tensors, read_header, reading, save_tensors, with_tuples
 from matinee.storage.names import named
 
 CUSTOM = "custom:"  # and then its name, is what a file calls a torso of the user's
+SWITCHES = ("normalize_observations", "normalize_rewards", "center_rewards")
 NETWORKS: dict[str, Callable[..., Networks]] = {
     "actor_critic": ActorCritic,
     "deterministic": ActorQ,
@@ -38,9 +38,9 @@ class StoredPolicy(NamedTuple):
 
 
 def network_name(network: str | Callable[..., object]) -> str:
-    return (
-        network if isinstance(network, str) else CUSTOM + (callable_name(network) or type(network).__name__)
-    )
+    if isinstance(network, str):
+        return network
+    return CUSTOM + (callable_name(network) or type(network).__name__)
 
 
 def named_network(stored: str, given: Callable[..., object] | None) -> str | Callable[..., object]:
@@ -87,9 +87,8 @@ def policy_steps(path: Path) -> float:
 
 def save_policy(policy: StoredPolicy, path: Path, steps: int | None = None) -> None:
     networks, normalizers, masked = policy
-    architecture = dataclasses.replace(
-        networks.architecture, network=network_name(networks.architecture.network)
-    )
+    network = network_name(networks.architecture.network)
+    architecture = dataclasses.replace(networks.architecture, network=network)
     description = {
         "architecture": dataclasses.asdict(architecture),
         "own_classes": own_classes(networks),
@@ -111,9 +110,7 @@ def load_policy(path: Path, network: PyTree) -> StoredPolicy:
             description["architecture"] = migrations.settings_from_1(description["architecture"])
             description["spaces"] = migrations.spaces_from_1(description["spaces"])
             tensors = migrations.normalizers_from_1(tensors, "normalizers.")
-        fields: Json = {
-            name: tuple(x) if isinstance(x, list) else x for name, x in description["architecture"].items()
-        }
+        fields = with_tuples(description["architecture"])
         own = description.get("own_classes", [])
         make, network = network if isinstance(network, tuple) else (network, None) if own else (None, network)
         if own and make is None:
@@ -125,12 +122,9 @@ def load_policy(path: Path, network: PyTree) -> StoredPolicy:
                 f"{path} has networks of the kind {architecture.kind!r}, unknown to this Matinee."
             )
         architecture.check()
-        spaces = Spaces.from_data(description["spaces"]).seen_by(
-            architecture.network, architecture.critic_only
-        )
-        switches = [
-            description[name] for name in ("normalize_observations", "normalize_rewards", "center_rewards")
-        ]
+        spaces = Spaces.from_data(description["spaces"])
+        spaces = spaces.seen_by(architecture.network, architecture.critic_only)
+        switches = [description[name] for name in SWITCHES]
         networks = _shapes(make if own else NETWORKS[architecture.kind], spaces, architecture)
         if own_classes(networks) != own:
             raise UsageError(

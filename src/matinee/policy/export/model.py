@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import DTypeLike
 
 from matinee.errors import UsageError
-from matinee.policy.export.graph import Graph, Value, working_type
+from matinee.policy.export.graph import Graph, Shape, Value, working_type
 from matinee.policy.export.rules import Unsupported
 from matinee.policy.export.translation import as_value, translate
 from matinee.policy.policy import Policy, choose
@@ -27,11 +27,7 @@ def onnx_model(policy: Policy) -> onnx.ModelProto:
     arguments: list[Value] = []
 
     def take(
-        name: str,
-        shape: tuple[int, ...],
-        given: DTypeLike,
-        traced: DTypeLike,
-        origin: np.ndarray | None = None,
+        name: str, shape: Shape, given: DTypeLike, traced: DTypeLike, origin: np.ndarray | None = None
     ) -> jax.ShapeDtypeStruct:
         """Declare an input, which arrives in one type and reaches JAX in another."""
         value: Value = graph.input(name, shape, given)
@@ -72,10 +68,9 @@ def onnx_model(policy: Policy) -> onnx.ModelProto:
         doc_string=repr(policy),
     )
     # JSON has no Infinity, so a bound that is none becomes null.
-    spaces = json.loads(json.dumps(acting.data), parse_constant=lambda _: None)
-    onnx.helper.set_model_props(
-        model, {"spaces": json.dumps({side: spaces[side] for side in ("observation", "action")})}
-    )
+    spaces = {side: acting.data[side] for side in ("observation", "action")}
+    spaces = json.loads(json.dumps(spaces), parse_constant=lambda _: None)
+    onnx.helper.set_model_props(model, {"spaces": json.dumps(spaces)})
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
@@ -105,7 +100,6 @@ def signature(file: Path) -> str:
         for value in values:
             tensor = value.type.tensor_type
             shape = ", ".join(size.dim_param or str(size.dim_value) for size in tensor.shape.dim)
-            lines.append(
-                f"  {side} {value.name}: {onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)} [{shape}]"
-            )
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            lines.append(f"  {side} {value.name}: {dtype} [{shape}]")
     return "\n".join(lines)
