@@ -52,4 +52,4 @@ def test_what_the_program_froze_stays_frozen(import_anew, request):
     gc.freeze()
     with garbage.paused():
         import_anew()
-    assert gc.get_freeze_count() > garbage.FROZEN_ANYWAY
+    assert gc.get_freeze_count() > 0

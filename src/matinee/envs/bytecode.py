@@ -11,6 +11,9 @@ CHANGING_METHODS = {
     "remove", "sort", "update", "write",
 }  # fmt: skip
 
+# Integers from 0 to 255 have an instruction of their own, and so from Python 3.15 do True, -1 and the like.
+CONSTANT_LOADS = {*dis.hasconst, dis.opmap["LOAD_SMALL_INT"], dis.opmap["LOAD_COMMON_CONSTANT"]}
+
 Position = tuple[int | None, int | None] | None  # a line and a column
 
 
@@ -34,12 +37,7 @@ def steps_in(code: types.CodeType) -> list[tuple[str, str | None]]:
 
 def constants_in(code: types.CodeType) -> list[object]:
     """The constants that it uses, which leaves out its docstring."""
-    used = (
-        each.co_consts[step.arg]
-        for each in _nested(code)
-        for step in dis.get_instructions(each)
-        if step.opcode in dis.hasconst and step.arg is not None
-    )
+    used = (step.argval for step in _instructions(code) if step.opcode in CONSTANT_LOADS)
     return [constant for constant in used if not isinstance(constant, types.CodeType)]
 
 
@@ -79,7 +77,7 @@ def changes_in(code: types.CodeType) -> list[Change]:
                 if isinstance(name, tuple):  # two loads in one, of which the next instruction uses the second
                     name, place = name[-1], None
                 chains[place], last = Change(scope, (name,), "changes in place"), place
-            elif step.opcode in dis.hasconst and before in chains:
+            elif step.opcode in CONSTANT_LOADS and before in chains:
                 chains[before] = chains[before]._replace(key=name)
             elif step.opname == "STORE_ATTR":
                 owner = chain or Change("local", ("",), "assigns")
@@ -89,9 +87,9 @@ def changes_in(code: types.CodeType) -> list[Change]:
             elif chain:
                 if step.opname in ("STORE_SUBSCR", "STORE_SLICE"):
                     changes.append(chain)
-                elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and name in CHANGING_METHODS:
+                elif step.opname == "LOAD_ATTR" and name in CHANGING_METHODS:
                     changes.append(chain._replace(key=None))
-                elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                elif step.opname == "LOAD_ATTR":
                     chains[place], last = chain._replace(names=(*chain.names, name), key=None), place
     return changes
 

@@ -5,8 +5,6 @@ import gc
 import sys
 from collections.abc import Iterator
 
-FROZEN_ANYWAY = 1000  # Python 3.12 freezes a few hundred objects. More are the program's, and must stay so.
-
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
@@ -20,7 +18,7 @@ def paused() -> Iterator[None]:
         yield
     finally:
         # Modules last, so they go straight to the oldest generation. Always doing so would hoard garbage.
-        if len(sys.modules) > modules and gc.get_freeze_count() < FROZEN_ANYWAY:
+        if len(sys.modules) > modules and not gc.get_freeze_count():  # what the program froze must stay so
             gc.freeze()
             gc.unfreeze()
         gc.enable()

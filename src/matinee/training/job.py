@@ -83,9 +83,8 @@ class Job:
 
     def progress(self, steps: int | np.ndarray) -> np.ndarray:
         """How far the learning rate's schedule has run after so many transitions."""
-        return np.asarray(
-            np.minimum(steps / (self.config.schedule_steps or self.config.steps), 1), np.float32
-        )
+        share: np.ndarray = np.asarray(steps) / (self.config.schedule_steps or self.config.steps)
+        return share.clip(max=1).astype(np.float32)
 
 
 def _program(config: Config, spaces: Spaces) -> tuple[Program, int]:
