@@ -194,7 +194,7 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
         def update(index: Array, carried: tuple[ActorSide, Array]) -> tuple[ActorSide, Array]:
             learning = state.learning.with_actor_side(carried[0])._replace(updates=carried[1])
             learning = self.update(
-                learning, state.replay, work.context_of(index)._replace(in_actor_lane=True)
+                learning, state.replay, work.context_of(index, in_actor_lane=True)
             )
             return learning.actor_side, learning.updates
 

@@ -86,5 +86,6 @@ class Updates(NamedTuple):
     context: Context
     metrics: Metrics  # of the rollout itself
 
-    def context_of(self, index: Array) -> Context:
-        return self.context._replace(key=jax.random.fold_in(self.context.key, index))
+    def context_of(self, index: Array, in_actor_lane: bool = False) -> Context:
+        key = jax.random.fold_in(self.context.key, index)
+        return self.context._replace(key=key, in_actor_lane=in_actor_lane)

@@ -155,19 +155,17 @@ class CheckedEnvironment(VectorEnvironment):
         self._steps += 1
 
     def check(self, log: StepLog, rows: int) -> None:
-        faults, rewards = (
-            list[tuple[int, str]](),
-            log.reward[:rows].ravel(),
-        )  # each with its index among all rows and slots
+        faults: list[tuple[int, str]] = []  # each with its index among all rows and slots
+        rewards = log.reward[:rows].ravel()
         if not math.sqrt(np.vdot(rewards, rewards)) < FLOAT32_MAX:  # the quickest first look
-            for index in np.flatnonzero(~(np.abs(rewards) < FLOAT32_MAX))[:1]:
-                faults.append((int(index), f"reward is {rewards[index]}, which is not a finite float32"))
+            for index in np.flatnonzero(~(np.abs(rewards) < FLOAT32_MAX))[:1].tolist():
+                faults.append((index, f"reward is {rewards[index]}, which is not a finite float32"))
         for obs in ([part[:rows] for part in log.next_obs], [part[1 : rows + 1] for part in log.obs]):
             if fault := self.spaces.observations.fault(tuple(obs)):
                 faults.append(fault)
         if faults:
             index, cause = min(faults, key=lambda fault: fault[0])
-            row, slot = divmod(int(index), self.size)
+            row, slot = divmod(index, self.size)
             raise self._error(self._steps - rows + row + 1, slot, f"The {cause}.")
 
     def _error(self, step: int, slot: int | None, cause: str) -> EnvError:

@@ -157,7 +157,8 @@ class Policy:
 
     @functools.cached_property
     def packed(self) -> Packed[Weights]:
-        return devices.put(pack(self.weights, xp=np), devices.cpu())
+        packed: Packed[Weights] = devices.put(pack(self.weights, xp=np), devices.cpu())
+        return packed
 
     def compile(
         self, function: Callable[..., PyTree], static: tuple[Hashable, ...], arguments: PyTree

@@ -43,8 +43,8 @@ Running = tuple[State, Packed[Slots]]
 class Constants(NamedTuple):
     """What compiled code is given, and never changes."""
 
-    env_arrays: CompiledEnv
-    hyperparameters: Array
+    env_arrays: PyTree
+    hyperparameters: PyTree
 
 
 class Entry(NamedTuple):

@@ -30,7 +30,7 @@ from matinee.training.setup import claimed, settled
 from matinee.training.trainer import Trace, chunk_capacity
 
 STACKED_ROWS = 2**26  # transitions that the logs of all the runs hold together
-OWN_FLOATS = Constants(env_arrays=None, hyperparameters=0)  # type: ignore[arg-type]
+OWN_FLOATS = Constants(env_arrays=None, hyperparameters=0)
 
 
 def _over_runs(
