@@ -3,11 +3,16 @@
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import gymnasium as gym
+import jax
+import numpy as np
 import pytest
 from probes import Counter
 
 import matinee as mt
+from matinee.envs import callback
 
 SMALL = mt.A2C(hidden=(), num_envs=1, rollout_steps=8, steps=64)
 
@@ -61,3 +66,45 @@ print(mt.train(mt.A2C(hidden=(), rollout_steps=8, steps=640), Stopping(gym.make(
     printed = subprocess.check_output([sys.executable, "-c", code], input="p self.count + 1\nc\n", text=True)
     assert "(Pdb) 501" in printed
     assert printed.endswith("640\n")
+
+
+@pytest.mark.parametrize("moves_at", [0, 3])
+def test_a_scan_that_moves_to_another_thread_takes_each_step_once_on_the_callers(moves_at):
+    taken = []
+
+    def step(actions):
+        taken.append((actions[0].item(), threading.current_thread()))
+        return [actions[0] + 1]
+
+    def scan(number):  # as XLA would run it
+        caller, obs = callback._callers[int(number)], np.zeros(1)
+        with ThreadPoolExecutor(1) as pool:
+            for row in range(5):
+                if row < moves_at:
+                    caller.step_into([obs], [obs.copy()])
+                elif error := pool.submit(caller.step_into, [obs], [obs.copy()]).exception():
+                    raise jax.errors.JaxRuntimeError(str(error))
+        return obs
+
+    assert callback.calling(step, scan) == 5
+    assert taken == [(row, threading.current_thread()) for row in range(5)]
+
+
+def test_many_parts_and_images_are_stepped_on_the_callers_thread_too():
+    threads = set()
+
+    class Busy(gym.Env):
+        parts = {f"sensor {number}": gym.spaces.Box(-1, 1, (200,)) for number in range(12)}
+        observation_space = gym.spaces.Dict(parts | {"camera": gym.spaces.Box(0, 255, (40, 40, 3), np.uint8)})
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            self.obs = self.observation_space.sample()
+            return self.obs, {}
+
+        def step(self, action):
+            threads.add(threading.current_thread())
+            return self.obs, 1.0, False, False, {}
+
+    assert mt.train(SMALL, Busy()).steps == 64
+    assert threads == {threading.current_thread()}

@@ -1,7 +1,7 @@
 """What the training loop needs from an algorithm."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from jax import Array
 from jaxtyping import PyTree
@@ -26,7 +26,7 @@ class Context(NamedTuple):
     key: Array  # new for each rollout
     lr_scale: Array  # the schedule's factor on learning rates
     rescaled: Array | bool = False  # whether the rewards have just shrunk, and their scale starts again
-    in_actor_lane: bool = False  # then the critics stand still
+    lane: Literal["actor", "critic"] | None = None  # in either, the other's weights stand still
 
 
 class HasNetworks(Protocol):

@@ -95,7 +95,7 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
         """
         config, networks, targets = self.config, learning.networks, learning.targets
         learning = learning._replace(updates=learning.updates + 1)
-        if context.in_actor_lane:
+        if context.lane == "actor":
             return learning, batch._replace(features=networks.encoded(batch.features))
         batch = batch._replace(next_features=targets.encoded(batch.next_features))
         if batch.passed_features is not None:
@@ -125,6 +125,8 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
     def actor_step(self, loss: ActorLoss, learning: Learning, batch: Minibatch, context: Context) -> Learning:
         """One Adam step for the actor. The loss's diagnostics go into `learning.metrics`."""
         config, networks = self.config, learning.networks
+        if context.lane == "critic":
+            return learning
 
         def loss_of(actor: PyTree) -> tuple[Array, Metrics]:
             return loss(networks.replace(actor=actor), batch, jax.random.split(context.key, 3)[2])
@@ -176,7 +178,7 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
         return state, Updates(due, context, {LOGGED: logged})
 
     # In lanes, both run `update` on the same minibatches, and each keeps its own side of the result.
-    # In the actor's, `critic_step` only counts. In the critic's, the compiler drops the actor's unused step.
+    # In the actor's, `critic_step` only counts. In the critic's, `actor_step` does nothing.
 
     @property
     def has_lanes(self) -> bool:
@@ -193,9 +195,7 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
     def actor_lane(self, state: OffPolicyState, work: Updates, block: Array | int) -> ActorSide:
         def update(index: Array, carried: tuple[ActorSide, Array]) -> tuple[ActorSide, Array]:
             learning = state.learning.with_actor_side(carried[0])._replace(updates=carried[1])
-            learning = self.update(
-                learning, state.replay, work.context_of(index, in_actor_lane=True)
-            )
+            learning = self.update(learning, state.replay, work.context_of(index, "actor"))
             return learning.actor_side, learning.updates
 
         start = state.learning.actor_side, state.learning.updates
@@ -205,7 +205,7 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
     def critic_lane(self, state: OffPolicyState, work: Updates, block: Array | int) -> Learning:
         def update(index: Array, learning: Learning) -> Learning:
             learning = learning.with_actor_side(state.learning.actor_side)
-            learning = self.update(learning, state.replay, work.context_of(index))
+            learning = self.update(learning, state.replay, work.context_of(index, "critic"))
             return learning.with_actor_side(NO_ACTOR)
 
         start = state.learning.with_actor_side(NO_ACTOR)

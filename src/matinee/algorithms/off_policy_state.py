@@ -1,6 +1,6 @@
 """The state of an off-policy algorithm."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import optax
@@ -86,6 +86,5 @@ class Updates(NamedTuple):
     context: Context
     metrics: Metrics  # of the rollout itself
 
-    def context_of(self, index: Array, in_actor_lane: bool = False) -> Context:
-        key = jax.random.fold_in(self.context.key, index)
-        return self.context._replace(key=key, in_actor_lane=in_actor_lane)
+    def context_of(self, index: Array, lane: Literal["actor", "critic"] | None = None) -> Context:
+        return self.context._replace(key=jax.random.fold_in(self.context.key, index), lane=lane)

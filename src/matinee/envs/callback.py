@@ -1,7 +1,15 @@
-"""Stepping Python environments from inside a compiled scan."""
+"""Stepping Python environments from inside a compiled scan, on the thread that asked for it.
+
+Windows, OpenGL contexts, signals and debuggers all need that thread, but XLA may move a scan to one of its
+own. Such a scan is stopped and run again, with its steps passed back at 100 µs each. XLA moves one when ten
+kernels can start at once, so scans take their weights unpacked: each slice would be a kernel.
+"""
 
 import itertools
+import queue
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -11,31 +19,78 @@ from jax.experimental import io_callback
 from jax.experimental.buffer_callback import Buffer, buffer_callback
 from jaxtyping import PyTree
 
+from matinee.runtime import devices
+from matinee.runtime.devices import Device
 from matinee.spaces import Parts
 
+MOVED = "The scan has moved to another thread."
+
 # From the parts of N actions to those of the next observations, any mask, and which of them begin an episode.
-# The actions' memory is XLA's, and must be copied. None ends the rollout early.
+# The actions' memory is XLA's, and must be copied. The reply must stay as it is. None ends the rollout early.
 Step = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray] | None]
 
 
 class _Caller:
-    """One scan's steps. An exception cannot pass through XLA, so it waits here until the scan is over."""
+    """One scan's steps. Each is taken once: a scan that is run again gets the replies that it had before."""
 
     def __init__(self, step: Step) -> None:
-        self._step = step
-        self.has_ended = False
-        self.error: BaseException | None = None
+        self._step, self.thread = step, threading.get_ident()
+        self._replies: list[Sequence[np.ndarray]] = []
+        self._row, self._has_ended = 0, False
+        self._pass_back: Callable[[Sequence[np.ndarray]], None] | None = None
+        self.error: BaseException | None = None  # it cannot pass through XLA, so it waits here
+
+    def _take_step(self, actions: Sequence[np.ndarray]) -> None:
+        try:
+            if (reply := self._step(actions)) is None:
+                self._has_ended = True
+            else:
+                self._replies.append(reply)
+        except BaseException as error:
+            self._has_ended, self.error = True, error
 
     def step_into(self, outputs: Sequence[Buffer | np.ndarray], actions: Sequence[Buffer | Array]) -> None:
-        if self.has_ended:
-            return
+        if self._row == len(self._replies) and not self._has_ended:
+            take_step = self._take_step if threading.get_ident() == self.thread else self._pass_back
+            if take_step is None:
+                raise RuntimeError(MOVED)
+            take_step([np.asarray(part) for part in actions])
+        if self._row < len(self._replies):
+            for output, part in zip(outputs, self._replies[self._row], strict=False):
+                np.asarray(output)[...] = part
+        self._row += 1
+
+    def run_here[Result](self, scan: Callable[[], Result]) -> Result:
         try:
-            results = self._step([np.asarray(part) for part in actions])
-            self.has_ended = results is None
-            for output, result in zip(outputs, results or (), strict=False):
-                np.asarray(output)[...] = result
-        except BaseException as error:
-            self.has_ended, self.error = True, error
+            return scan()
+        except jax.errors.JaxRuntimeError as error:
+            if "KeyboardInterrupt" in str(error):  # it came while JAX was on its way to `step`
+                raise KeyboardInterrupt from None
+            if MOVED not in str(error):
+                raise
+        return self.run_elsewhere(scan)
+
+    def run_elsewhere[Result](self, scan: Callable[[], Result]) -> Result:
+        """Leave the scan to another thread, and take each step that it asks for."""
+        asked: queue.SimpleQueue[Sequence[np.ndarray] | None] = queue.SimpleQueue()
+        taken = threading.Semaphore(0)
+
+        def pass_back(actions: Sequence[np.ndarray]) -> None:
+            asked.put([part.copy() for part in actions])
+            taken.acquire()
+
+        self._pass_back, self._row = pass_back, 0
+        with ThreadPoolExecutor(1, "matinee-scan") as thread:
+            running = thread.submit(scan)
+            running.add_done_callback(lambda _: asked.put(None))
+            try:
+                while (actions := asked.get()) is not None:
+                    self._take_step(actions)
+                    taken.release()
+            finally:  # after Ctrl-C too, the scan must run out
+                self._has_ended = True
+                taken.release()
+        return running.result()
 
 
 _callers: dict[int, _Caller] = {}  # by a number that compiled code passes on, so that it serves any of them
@@ -73,17 +128,21 @@ class PythonEnvs(NamedTuple):
         return tuple(results[: len(state)]), results[-1] if self.tells_restarts else None, None
 
 
-def calling[Result](step: Step, scan: Callable[..., Result], *arguments: PyTree) -> Result:
+def scan_device() -> Device:
+    """A CPU device for such scans alone. Its thread may be waiting for a step, so steps must not need it."""
+    depth = sum(caller.thread == threading.get_ident() for caller in list(_callers.values()))
+    return devices.cpu(user=("scan", depth))
+
+
+def calling[Result](
+    step: Step, scan: Callable[..., Result], *arguments: PyTree, on_cpu: bool = True
+) -> Result:
     """Run `scan(caller, *arguments)`, whose `PythonEnvs` call `step`. What that raises is raised here."""
     number = next(_numbers) % 2**31
     caller = _callers[number] = _Caller(step)
     try:
-        result = scan(np.int32(number), *arguments)
-        jax.block_until_ready(result)
-    except jax.errors.JaxRuntimeError as error:
-        if "KeyboardInterrupt" not in str(error):
-            raise
-        raise KeyboardInterrupt from None  # it came while JAX's own code was on its way to `step`
+        run = caller.run_here if on_cpu else caller.run_elsewhere
+        result: Result = run(lambda: jax.block_until_ready(scan(np.int32(number), *arguments)))
     finally:
         del _callers[number]
     if caller.error:

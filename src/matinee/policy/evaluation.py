@@ -16,7 +16,7 @@ from jaxtyping import PyTree
 from matinee.config.options import Options
 from matinee.config.settings import COUNT, SEED, STEP_LIMIT
 from matinee.envs import generators
-from matinee.envs.callback import PythonEnvs, calling
+from matinee.envs.callback import PythonEnvs, calling, scan_device
 from matinee.envs.infos import InfoTally
 from matinee.envs.look.observations import is_doubtful
 from matinee.envs.rollout import roll_out
@@ -24,7 +24,6 @@ from matinee.envs.source import Backend, EnvLike, Source, open_env
 from matinee.envs.vector import VectorEnvironment
 from matinee.errors import EnvError, UsageError
 from matinee.policy.policy import Policy, Weights, choose
-from matinee.runtime.packing import Packed
 from matinee.spaces import Parts, Spaces
 
 MAX_ENVS = 16  # played together, so that one call of the network serves them all
@@ -230,9 +229,9 @@ class _Episodes:
 
 
 def _scan(
-    size: int, caller: Array, packed: Packed[Weights], obs: Parts, memory: Array | None, noise: Array | None
+    size: int, caller: Array, weights: Weights, obs: Parts, memory: Array | None, noise: Array | None
 ) -> PyTree:
-    weights, envs = packed.unpack(), PythonEnvs(caller, on_cpu=True, tells_restarts=True)
+    envs = PythonEnvs(caller, on_cpu=True, tells_restarts=True)
 
     def act(obs: Parts, memory: Array | None, noise: Array | None) -> tuple[Parts, Array | None, None]:
         return *choose(weights, obs, memory, noise), None
@@ -258,11 +257,11 @@ def _play_compiled(policy: Policy, playing: _Episodes, rng: np.random.Generator 
         return (*inputs(), playing.restarted) if playing.left.any() else None
 
     running = inputs(), np.zeros((size, policy.memory_size), np.float32) if policy.memory_size else None
-    scan = None
+    scan, weights = None, jax.tree.map(np.asarray, policy.packed.unpack_on_host())
     while playing.left.any():
         noise = rng and np.stack([policy.draw_noise(rng, (size,)) for _ in range(SCAN_STEPS)])
-        arguments = policy.packed, *running, noise
-        scan = scan or policy.compile(_scan, (size,), (np.int32(0), *arguments))
+        arguments = weights, *running, noise
+        scan = scan or policy.compile(_scan, (size,), (np.int32(0), *arguments), scan_device())
         running = calling(step, scan, *arguments)
 
 

@@ -161,11 +161,15 @@ class Policy:
         return packed
 
     def compile(
-        self, function: Callable[..., PyTree], static: tuple[Hashable, ...], arguments: PyTree
+        self,
+        function: Callable[..., PyTree],
+        static: tuple[Hashable, ...],
+        arguments: PyTree,
+        device: devices.Device | None = None,
     ) -> Executable[PyTree]:
         networks = self.weights[0]
         has_user_code = callable(networks.architecture.network) or bool(own_classes(networks))
-        return compiled(function, static, arguments, devices.cpu(), has_user_code=has_user_code)
+        return compiled(function, static, arguments, device or devices.cpu(), has_user_code=has_user_code)
 
     @functools.cached_property
     def _choosers(self) -> dict[Hashable, Callable[..., list[Array]]]:

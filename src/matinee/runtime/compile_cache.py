@@ -4,13 +4,12 @@ A program made of Matinee's own code is found on disk without tracing it, by tha
 and the shapes of the others. One that holds the user's code is traced, and found by all that it traces to.
 """
 
-import collections
 import contextlib
 import functools
 import re
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 import jax
@@ -34,21 +33,21 @@ class Executable[Result]:
     """A function that is compiled, or soon will be. Any thread may call it."""
 
     def __init__(self, code: Future[Callable[..., PyTree]], structure: PyTreeDef, forms: Forms) -> None:
-        self._code, self._structure = code, structure
+        self.compiling, self._structure = code, structure
         # Those of its result, for which the next program can be compiled meanwhile.
         self.shapes: Result = structure.unflatten([jax.ShapeDtypeStruct(*form) for form in forms])
 
     @functools.cached_property
     def code(self) -> Callable[..., PyTree]:
         """It takes the leaves of the arguments, and gives those of the result."""
-        return self._code.result()
+        return self.compiling.result()
 
     def __call__(self, *arguments: PyTree) -> Result:
         result: Result = self._structure.unflatten(self.code(*jax.tree.leaves(arguments)))
         return result
 
 
-_loaded: collections.OrderedDict[Hashable, Executable[PyTree]] = collections.OrderedDict()  # the newest last
+_loaded: dict[tuple[_Call, Hashable], Executable[PyTree]] = {}  # the newest last
 _finding = threading.RLock()  # so that the threads of a sweep trace and compile once
 _compilers = ThreadPoolExecutor(4, "matinee-compiler")
 _this_thread = threading.local()
@@ -70,13 +69,22 @@ def compiled[Result](
     leaves, structure = jax.tree.flatten(tuple(arguments))
     call = _Call(function, tuple(static), structure, _forms(leaves), tuple(donated), device)
     key = call, digest.jax_settings()
-    with _finding:
-        if key not in _loaded:
-            _loaded[key] = _executable(call, has_user_code)
-        _loaded.move_to_end(key)
-        while len(_loaded) > MOST_LOADED:
-            _loaded.popitem(last=False)
-        return _loaded[key]
+    while True:
+        with _finding:
+            if key in _loaded or not (twin := _under_way(call)):
+                executable = _loaded[key] = _loaded.pop(key, None) or _executable(call, has_user_code)
+                if len(_loaded) > MOST_LOADED:
+                    del _loaded[next(iter(_loaded))]
+                return executable
+        wait([twin])
+
+
+def _under_way(call: _Call) -> Future[Callable[..., PyTree]] | None:
+    """The same program, if a sweep is compiling it for another device. It will then be on disk."""
+    for (other, _), executable in _loaded.items():
+        if not executable.compiling.done() and other._replace(device=call.device) == call:
+            return executable.compiling if cache_folder.folder() else None
+    return None
 
 
 class _Call(NamedTuple):

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -60,7 +60,7 @@ def jit(function: Callable[..., PyTree], donated: Sequence[int] = ()) -> Wrapped
 
 
 @functools.cache
-def _open(threads: int) -> Device:
+def _open(threads: int, user: Hashable) -> Device:
     before = os.environ.get(POOL_SIZE)
     os.environ[POOL_SIZE] = str(threads)
     try:
@@ -73,13 +73,14 @@ def _open(threads: int) -> Device:
     return device
 
 
-def cpu(all_cores: bool = False) -> Device:
-    """A CPU device that computes on the thread that calls it, so that several threads can use it at once.
+def cpu(all_cores: bool = False, user: Hashable = 0) -> Device:
+    """A CPU device that uses one core, or with `all_cores` spreads large kernels over a pool.
 
-    With `all_cores`, it spreads large kernels over a pool.
+    XLA moves part of a call to the device's own thread, where other threads' calls would queue behind it.
+    So each `user` gets a device to itself. Arrays pass between them as NumPy's views, without a copy.
     """
     with _opening:
-        return _open(cores() if all_cores else 1)
+        return _open(cores() if all_cores else 1, user)
 
 
 def threads_of(device: Device) -> int | None:

@@ -20,14 +20,13 @@ from matinee.errors import Diverged
 from matinee.networks.normalizers import Normalizers
 from matinee.runtime import devices
 from matinee.runtime.devices import Device
-from matinee.runtime.packing import Packed
 from matinee.spaces import Parts
 from matinee.training.job import Job
 from matinee.training.program import KEY_KIND, Program, acting
 
 TELL_EVERY_SECONDS = 1
 
-Snapshot = Packed[tuple[PyTree, Normalizers]]  # of an actor, and the normalisers that it reads through
+Snapshot = tuple[PyTree, Normalizers]  # of an actor, and the normalisers that it reads through
 
 
 class Collected(NamedTuple):
@@ -49,7 +48,7 @@ def _collect(
     """The actor's next carry, and its actions and extras."""
     learner = program.learner(hyperparameters)
     (_, carry), (_, chosen, _) = roll_out(
-        acting(learner, *snapshot.unpack()),
+        acting(learner, *snapshot),
         PythonEnvs(caller, on_cpu, tells_restarts=bool(jax.tree.leaves(carry))),
         (obs, carry),
         learner.initial_carry(),
@@ -74,7 +73,8 @@ class Collector:
         self.masked = False  # whether one has come
         self._obs = tuple(rows[0] for rows in self._inputs(envs.new_log(0)))
         arguments = np.int32(0), self._hyperparameters, snapshot, np.zeros(2, np.uint32), self._obs, carry
-        self._scan = program.compile(_collect, [device.platform == "cpu"], arguments, device)
+        self._on_cpu = device.platform == "cpu"
+        self._scan = program.compile(_collect, [self._on_cpu], arguments, device)
         self.shapes = self._rollout(envs.new_log(self._length), *self._scan.shapes[1])  # of each rollout
 
     def _inputs(self, log: StepLog) -> Parts:
@@ -118,10 +118,9 @@ class Collector:
             row += 1
             return [rows[row - 1] for rows in replies]
 
+        arguments = self._hyperparameters, snapshot, noise_key, self._obs, self._carry
         try:
-            self._carry, chosen = calling(
-                step, self._scan, self._hyperparameters, snapshot, noise_key, self._obs, self._carry
-            )
+            self._carry, chosen = calling(step, self._scan, *arguments, on_cpu=self._on_cpu)
         finally:
             envs.check(log, row)  # a bad value comes before whatever it led to
         self._obs = tuple([rows[-1] for rows in inputs])

@@ -23,7 +23,7 @@ from matinee.training.trainer import Trainer, chunk_capacity
 
 
 def train(job: Job, source: Source, watch: Watch, stopping: threading.Event, turn: int = 0) -> Result:
-    """Gives the run, or the error that ended it. Runs side by side take the GPUs in `turn`."""
+    """Gives the run, or the error that ended it. Runs side by side take the devices in `turn`."""
     started, job = time.perf_counter(), settled(job, source)
     with (
         claimed(job) as checkpoint,

@@ -17,6 +17,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from matinee.algorithms.learner import Rollout
+from matinee.envs.callback import scan_device
 from matinee.envs.vector import VectorEnvironment
 from matinee.networks.agent import Networks
 from matinee.policy.policy import Policy
@@ -62,7 +63,7 @@ def _resume(program: Program, hyperparameters: Array, state: State) -> Beginning
 
 def snapshot(program: Program, hyperparameters: Array, packed: State) -> Snapshot:
     state = packed.unpack()
-    return pack((program.learner(hyperparameters).actor(state.algorithm), state.normalizers))
+    return program.learner(hyperparameters).actor(state.algorithm), state.normalizers
 
 
 def _learn(
@@ -97,9 +98,7 @@ class RolloutTrainer(Trainer):
         self._two_cores: TwoCores | None = None
         self._background = ThreadPoolExecutor(1, "matinee-learner")
         self._learn: Executable[tuple[State, PyTree, Array]] | None = None
-        self._unfinished: Callable[[], tuple[State, MetricsRow, Array]] | None = (
-            None  # waits for an with_normalizers
-        )
+        self._unfinished: Callable[[], tuple[State, MetricsRow, Array]] | None = None  # waits for an update
         self._rows: list[MetricsRow] = []
 
     @abc.abstractmethod
@@ -202,7 +201,7 @@ class PythonTrainer(RolloutTrainer):
     def __init__(self, job: Job, envs: VectorEnvironment, device: Device, stopping: threading.Event) -> None:
         super().__init__(job, device, stopping)
         on_gpu = device.platform != "cpu" and resources.work(job, envs.size) >= resources.WORTH_A_GPU
-        self._acting_device = device if on_gpu else devices.cpu()
+        self._acting_device = device if on_gpu else scan_device()
         self._collector = Collector(
             job, envs, self._snapshot.shapes, self._start.shapes.carry, self._acting_device
         )

@@ -14,7 +14,7 @@ WORK_PER_PIXEL = 50  # about the multiplications that each pixel's value meets i
 WORTH_A_GPU = 1e7
 WORTH_A_POOL = 1e7  # all the cores for each product,
 WORTH_A_POOL_IN_LANES = 2e8  # the same where two cores are busy already,
-WORTH_TWO_CORES = 8e6  # and a core for each lane, for all of a rollout's epochs
+WORTH_TWO_CORES = 4e7  # and a core for each lane, for all of a rollout's epochs
 
 
 def work(job: Job, rows: int) -> int:
@@ -69,9 +69,9 @@ def wants_two_cores(job: Job) -> bool:
 
 
 def device_for(job: Job, turn: int = 0) -> Device:
-    """Where the state lives and learning runs. Runs side by side take the GPUs in `turn`."""
+    """Where the state lives and learning runs. Runs side by side take the devices in `turn`."""
     asked = job.options.device
     if gpus := (devices.gpus(asked) if asked == "gpu" or wants_gpu(job) else []):
         return gpus[turn % len(gpus)]
     least = WORTH_A_POOL_IN_LANES if wants_two_cores(job) else WORTH_A_POOL
-    return devices.cpu(all_cores=work(job, job.config.update_size) >= least)
+    return devices.cpu(all_cores=work(job, job.config.update_size) >= least, user=turn)

@@ -5,11 +5,13 @@ XLA cannot share small kernels among cores, but each of two threads can run a wh
 
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import jax
 import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
 from matinee.algorithms.lanes import Lanes
+from matinee.runtime import devices
 from matinee.runtime.devices import Device
 from matinee.runtime.packing import Packed, pack
 from matinee.training.program import Program, TrainingState
@@ -57,7 +59,8 @@ class TwoCores:
     ) -> None:
         """Only the shapes of `state` and `prepared` count."""
         arguments = hyperparameters, state, prepared[0]
-        self._critic_lane = program.compile(_critic_lane, (), (*arguments, np.int32(0)), device)
+        second = devices.cpu(all_cores=devices.threads_of(device) != 1, user=("critic", device))
+        self._critic_lane = program.compile(_critic_lane, (), (*arguments, np.int32(0)), second)
         self._actor_lane = program.compile(_actor_lane, (), (*arguments, np.int32(0)), device)
         results = self._actor_lane.shapes, self._critic_lane.shapes
         self._join = program.compile(_join, (), (*arguments, *results), device, donated=[1])
@@ -74,8 +77,11 @@ class TwoCores:
     def _start_block(self, state: State, block: int) -> None:
         arguments = self._hyperparameters, state, self._work, np.int32(block)
         self._state = state
-        self._critic: Future[PyTree] = self._thread.submit(self._critic_lane, *arguments)
+        self._critic: Future[PyTree] = self._thread.submit(self._run_critic_lane, *arguments)
         self._actor = self._actor_lane(*arguments)
+
+    def _run_critic_lane(self, *arguments: PyTree) -> PyTree:
+        return jax.tree.map(np.asarray, self._critic_lane(*jax.tree.map(np.asarray, arguments)))
 
     def finish(self) -> tuple[State, MetricsRow]:
         return self._join(self._hyperparameters, self._state, self._work, self._actor, self._critic.result())

@@ -1,7 +1,6 @@
 """One actor: environments of its own, played with the weights that it is sent."""
 
 import contextlib
-import dataclasses
 import threading
 from typing import NamedTuple
 
@@ -10,8 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from matinee.envs.callback import scan_device
 from matinee.errors import MatineeError, RunError, import_extra
-from matinee.runtime import devices
 from matinee.runtime.ray.parcel import kept_warnings
 from matinee.training import python_trainer
 from matinee.training.collector import Collected, Collector, Snapshot
@@ -48,9 +47,7 @@ class Actor:
         try:
             with kept_warnings() as warned:
                 collector = self._collector = self._collector or self._start(references, order.seed)
-                snapshot = dataclasses.replace(
-                    self._snapshot, arrays=devices.put(order.snapshot, devices.cpu())
-                )
+                snapshot = jax.tree.structure(self._snapshot).unflatten(order.snapshot)
                 keys = self._rng.integers(2**32, size=(order.rollouts, 2), dtype=np.uint32)
                 rollouts = [collector.collect(snapshot, key, order.steps, threading.Event()) for key in keys]
         except MatineeError as error:
@@ -67,7 +64,7 @@ class Actor:
         source.spaces = job.program.spaces  # the learner's, so that every actor reads observations alike
         self._snapshot, carry = _shapes(job)
         collector = Collector(
-            job, source.vector(job.config.rollout_shape[1]), self._snapshot, carry, devices.cpu()
+            job, source.vector(job.config.rollout_shape[1]), self._snapshot, carry, scan_device()
         )
         env_seed, noise_seed = seed.spawn(2)
         collector.reset(

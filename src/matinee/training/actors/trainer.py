@@ -97,7 +97,7 @@ class ActorTrainer(RolloutTrainer):
         return collected
 
     def _order(self, steps: int, actor: int) -> Order:
-        snapshot = [np.asarray(array) for array in self._snapshots[-1][0].arrays]
+        snapshot = [np.asarray(array) for array in jax.tree.leaves(self._snapshots[-1][0])]
         seed = np.random.SeedSequence(self.job.seed, spawn_key=(3, actor, steps))
         return Order(snapshot, steps, self._segment_rollouts, seed)
 
