@@ -1,5 +1,6 @@
 """Time the Reacher alone, under random actions: compiled, and through Gymnasium's vector interface."""
 
+import functools
 import statistics
 import timeit
 
@@ -14,7 +15,7 @@ from matinee.tasks.reacher.task import Reacher
 STEPS = 1000
 
 
-@devices.jit
+@functools.partial(devices.jit, device=devices.cpu())
 def episode(actions):
     env, keys = Reacher(), jax.random.split(jax.random.key(0), actions.shape[1])
     return jax.lax.scan(

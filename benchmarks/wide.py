@@ -43,7 +43,7 @@ def multiplications(run):
 def unit_costs():
     """Seconds for one multiplication within a large product on one core, and for one step in Python."""
     matrix = devices.put(np.ones((512, 512), np.float32), devices.cpu())
-    multiply = devices.jit(lambda x: x @ x)
+    multiply = devices.jit(lambda x: x @ x, devices.cpu())
     product = least_seconds(lambda: multiply(matrix).block_until_ready(), 20)
     return product / 512**3, simulator_seconds()
 

@@ -91,10 +91,9 @@ def test_a_scan_that_moves_to_another_thread_takes_each_step_once_on_the_callers
 
 
 def test_many_parts_and_images_are_stepped_on_the_callers_thread_too():
-    threads = set()
+    threads, parts = set(), {f"sensor {number}": gym.spaces.Box(-1, 1, (200,)) for number in range(12)}
 
     class Busy(gym.Env):
-        parts = {f"sensor {number}": gym.spaces.Box(-1, 1, (200,)) for number in range(12)}
         observation_space = gym.spaces.Dict(parts | {"camera": gym.spaces.Box(0, 255, (40, 40, 3), np.uint8)})
         action_space = gym.spaces.Discrete(2)
 

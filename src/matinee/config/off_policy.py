@@ -12,7 +12,7 @@ from matinee.errors import UsageError
 
 LOWEST_ENTROPY = -3.5  # that of SAC's narrowest Gaussian
 # Pairs of the multiplications in a critic's pass over a minibatch, and the block size from there up.
-BLOCK_SIZES = ((8_000_000, 2), (1_500_000, 8), (300_000, 20))
+BLOCK_SIZES = ((8_000_000, 8), (300_000, 20))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -76,6 +76,8 @@ class OffPolicy(Config):
         if self.lane_updates is not None:
             return self.lane_updates
         if self.prioritized or callable(self.network):  # each block would copy the priorities
+            return 0
+        if self.replay_ratio < 1 or self.actor_delay > 1:  # one lane would mostly wait
             return 0
         widths = self.hidden if self.critic_hidden is None else self.critic_hidden
         work = self.batch_size * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))

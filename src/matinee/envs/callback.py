@@ -98,7 +98,7 @@ _numbers = itertools.count()
 
 
 class PythonEnvs(NamedTuple):
-    """The compiled side. Its state is the observations."""
+    """The compiled side. Its state is the observations. A scan must return them, or it may be dropped."""
 
     caller: Array
     on_cpu: bool
@@ -112,7 +112,9 @@ class PythonEnvs(NamedTuple):
         if self.tells_restarts:
             shapes.append(jax.ShapeDtypeStruct(state[0].shape[:1], bool))
 
-        def in_place(_: object, outputs: Sequence[Buffer], caller: Buffer, *actions: Buffer) -> None:
+        def in_place(
+            _: object, outputs: Sequence[Buffer], caller: Buffer, last: Buffer, *actions: Buffer
+        ) -> None:
             _callers[np.asarray(caller).item()].step_into(outputs, actions)
 
         def by_copy(caller: Array, *actions: Array) -> list[np.ndarray]:
@@ -121,8 +123,9 @@ class PythonEnvs(NamedTuple):
             return outputs
 
         # The first takes 6 µs, and the second over 100. But NumPy cannot reach a GPU's buffers.
+        # A declared side effect would slow each scan's start. The last observation keeps the steps in order.
         if self.on_cpu:
-            results = buffer_callback(in_place, shapes, has_side_effect=True)(self.caller, *actions)
+            results = buffer_callback(in_place, shapes)(self.caller, state[0], *actions)
         else:
             results = io_callback(by_copy, shapes, self.caller, *actions)
         return tuple(results[: len(state)]), results[-1] if self.tells_restarts else None, None

@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 import jax
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
-from jax.sharding import SingleDeviceSharding
-from jax.stages import Compiled, Lowered
+from jax.stages import Compiled, Lowered, Wrapped
 from jax.tree_util import PyTreeDef
 from jaxtyping import PyTree
 
@@ -103,8 +102,8 @@ class _Call(NamedTuple):
     def on_leaves(self, *leaves: jax.Array) -> PyTree:
         return self.function(*self.static, *self.structure.unflatten(leaves))
 
-    def lower(self) -> tuple[Lowered, PyTreeDef]:
-        """Trace it as a function of plain arrays. Also gives the structure of its result."""
+    def lower(self) -> tuple[Wrapped, Lowered, PyTreeDef]:
+        """It as a function of plain arrays, that function's trace, and the structure of its result."""
         structures = []
 
         def flat(*leaves: jax.Array) -> list[jax.Array]:
@@ -114,12 +113,10 @@ class _Call(NamedTuple):
 
         flat.__name__ = self.function.__name__
         numbered = self.structure.unflatten(range(len(self.forms)))
-        jitted = devices.jit(flat, jax.tree.leaves([numbered[position] for position in self.donated]))
-        shapes = [
-            jax.ShapeDtypeStruct(*form, sharding=SingleDeviceSharding(self.device)) for form in self.forms
-        ]
+        jitted = devices.jit(flat, self.device, jax.tree.leaves([numbered[at] for at in self.donated]))
+        shapes = [jax.ShapeDtypeStruct(*form) for form in self.forms]
         with garbage.paused(), jax.disable_jit(False):
-            return jitted.trace(*shapes).lower(), structures[0]
+            return jitted, jitted.trace(*shapes).lower(), structures[0]
 
 
 def _forms(leaves: Sequence[jax.Array]) -> Forms:
@@ -136,13 +133,15 @@ def _executable(call: _Call, has_user_code: bool) -> Executable[PyTree]:
         )
         if entry := cache_folder.read(name):
             return Executable(_compilers.submit(_load, entry.code, call.device), *entry.result)
-    lowered, structure = call.lower()
+    jitted, lowered, structure = call.lower()
     result = structure, _forms(lowered.out_info)
     if is_debugged:
         step_by_step = devices.usual_rules(lambda *leaves: jax.tree.leaves(call.on_leaves(*leaves)))
         return Executable(_compilers.submit(lambda: step_by_step), *result)
-    # A program that calls back into Python cannot be stored.
-    if not cache_folder.folder() or re.search(r"custom_call @\w*callback", text := lowered.as_text()):
+    # A program that calls back into Python cannot be stored, and only `jit` starts it quickly.
+    if re.search(r"custom_call @\w*callback", text := lowered.as_text()):
+        return Executable(_compilers.submit(lambda: (lowered.compile(), jitted)[1]), *result)
+    if not cache_folder.folder():
         return Executable(_compilers.submit(lowered.compile), *result)
     if name:
         return Executable(_compilers.submit(_compile_and_store, lowered, name, result), *result)

@@ -15,6 +15,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import psutil
+from jax.sharding import SingleDeviceSharding
 from jax.stages import Wrapped
 from jaxlib.xla_client import Device as Device
 from jaxlib.xla_client import make_cpu_client
@@ -52,19 +53,23 @@ def usual_rules[**Arguments, Result](function: Callable[Arguments, Result]) -> C
     return traced
 
 
-def jit(function: Callable[..., PyTree], donated: Sequence[int] = ()) -> Wrapped:
+def jit(function: Callable[..., PyTree], device: Device, donated: Sequence[int] = ()) -> Wrapped:
     # With its unused arguments kept, a program's text tells it from any other.
     return jax.jit(
-        usual_rules(function), donate_argnums=donated, keep_unused=True, compiler_options=CPU_OPTIONS
+        usual_rules(function),
+        in_shardings=SingleDeviceSharding(device),
+        donate_argnums=donated,
+        keep_unused=True,
+        compiler_options=CPU_OPTIONS,
     )
 
 
 @functools.cache
-def _open(threads: int, user: Hashable) -> Device:
+def _open(threads: int, user: Hashable, asynchronous: bool) -> Device:
     before = os.environ.get(POOL_SIZE)
     os.environ[POOL_SIZE] = str(threads)
     try:
-        device: Device = make_cpu_client(asynchronous=False).devices()[0]  # type: ignore[attr-defined]
+        device: Device = make_cpu_client(asynchronous).devices()[0]  # type: ignore[attr-defined]
     finally:
         del os.environ[POOL_SIZE]
         if before is not None:
@@ -73,14 +78,15 @@ def _open(threads: int, user: Hashable) -> Device:
     return device
 
 
-def cpu(all_cores: bool = False, user: Hashable = 0) -> Device:
+def cpu(all_cores: bool = False, user: Hashable = 0, asynchronous: bool = False) -> Device:
     """A CPU device that uses one core, or with `all_cores` spreads large kernels over a pool.
 
     XLA moves part of a call to the device's own thread, where other threads' calls would queue behind it.
     So each `user` gets a device to itself. Arrays pass between them as NumPy's views, without a copy.
+    Calls on an `asynchronous` one return at once, so that Python can go on meanwhile.
     """
     with _opening:
-        return _open(cores() if all_cores else 1, user)
+        return _open(cores() if all_cores else 1, user, asynchronous)
 
 
 def threads_of(device: Device) -> int | None:

@@ -44,10 +44,10 @@ def _collect(
     key_data: Array,
     obs: Parts,
     carry: PyTree,
-) -> tuple[PyTree, tuple[Array, PyTree]]:
-    """The actor's next carry, and its actions and extras."""
+) -> tuple[tuple[Parts, PyTree], tuple[Array, PyTree]]:
+    """The next observations with the actor's carry, and its actions and extras."""
     learner = program.learner(hyperparameters)
-    (_, carry), (_, chosen, _) = roll_out(
+    running, (_, chosen, _) = roll_out(
         acting(learner, *snapshot),
         PythonEnvs(caller, on_cpu, tells_restarts=bool(jax.tree.leaves(carry))),
         (obs, carry),
@@ -55,7 +55,7 @@ def _collect(
         (learner.draw_noise(jax.random.wrap_key_data(key_data, impl=KEY_KIND)), None),
         learner.config.rollout_shape,
     )
-    return carry, chosen
+    return running, chosen
 
 
 class Collector:
@@ -120,7 +120,7 @@ class Collector:
 
         arguments = self._hyperparameters, snapshot, noise_key, self._obs, self._carry
         try:
-            self._carry, chosen = calling(step, self._scan, *arguments, on_cpu=self._on_cpu)
+            (_, self._carry), chosen = calling(step, self._scan, *arguments, on_cpu=self._on_cpu)
         finally:
             envs.check(log, row)  # a bad value comes before whatever it led to
         self._obs = tuple([rows[-1] for rows in inputs])

@@ -27,6 +27,7 @@ from matinee.runtime.digest import traced_digest
 from matinee.spaces import Parts, Spaces
 
 KEY_KIND = "philox4x32"  # which compiles to one kernel for each draw on a CPU, and the default to a loop
+SHORT_ROLLOUT = 32  # steps
 
 
 class TrainingState(NamedTuple):
@@ -73,6 +74,11 @@ class Program:
         networks = algorithm(config, spaces).make_networks(None)
         code = traced_digest(functools.partial(_try_out, program), program.hyperparameters(config), networks)
         return dataclasses.replace(program, code=code)
+
+    @property
+    def lags(self) -> bool:
+        """Whether Python environments play the next rollout while the last is being learned from."""
+        return self.algorithm.TOLERATES_LAG and self.config.rollout_shape[0] < SHORT_ROLLOUT
 
     def hyperparameters(self, config: Config) -> np.ndarray:
         """A config's floats as one array."""

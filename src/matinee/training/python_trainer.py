@@ -8,7 +8,6 @@ import abc
 import collections
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -33,8 +32,6 @@ from matinee.training.program import Program, TrainingState, initial_state, resu
 from matinee.training.trainer import MetricsRow, Trace, Trainer, as_row, by_name
 from matinee.training.two_cores import State, TwoCores, lanes_of
 
-SHORT_ROLLOUT = 32  # steps
-
 
 class Beginning(NamedTuple):
     state: State
@@ -42,12 +39,8 @@ class Beginning(NamedTuple):
     carry: PyTree  # the actor's
 
 
-def _lags(program: Program) -> bool:
-    return program.algorithm.TOLERATES_LAG and program.config.rollout_shape[0] < SHORT_ROLLOUT
-
-
 def _beginning(program: Program, state: TrainingState) -> Beginning:
-    key, *noise_keys = jax.random.split(state.key, 3 if _lags(program) else 2)
+    key, *noise_keys = jax.random.split(state.key, 3 if program.lags else 2)
     return Beginning(pack(state._replace(key=key)), [*map(jax.random.key_data, noise_keys)], state.carry)
 
 
@@ -69,7 +62,7 @@ def snapshot(program: Program, hyperparameters: Array, packed: State) -> Snapsho
 def _learn(
     program: Program, in_lanes: bool, hyperparameters: Array, packed: State, rollout: Rollout, progress: Array
 ) -> tuple[State, PyTree, Array]:
-    """Also gives the diagnostics, or in lanes the work that is left, and a later rollout's noise key."""
+    """Also gives the diagnostics and a snapshot, or in lanes the work that is left, and a later noise key."""
     learner, state = program.learner(hyperparameters), packed.unpack()
     key, noise_key, learn_key = jax.random.split(state.key, 3)
     lanes = lanes_of(program, hyperparameters) if in_lanes else None
@@ -77,8 +70,14 @@ def _learn(
     state, result = with_normalizers(
         learner.config, learn, state._replace(key=key), rollout, learn_key, progress
     )
-    result = (pack(result), lanes.blocks(result)) if lanes else as_row(result)
-    return pack(state), result, jax.random.key_data(noise_key)
+    packed = pack(state)
+    if lanes:
+        return packed, (pack(result), lanes.blocks(result)), jax.random.key_data(noise_key)
+    return (
+        packed,
+        (as_row(result), snapshot(program, hyperparameters, packed)),
+        jax.random.key_data(noise_key),
+    )
 
 
 class RolloutTrainer(Trainer):
@@ -96,9 +95,8 @@ class RolloutTrainer(Trainer):
         self._snapshot = self._compile(snapshot, self._start.shapes.state)
         self._in_lanes = device.platform == "cpu" and resources.wants_two_cores(job)
         self._two_cores: TwoCores | None = None
-        self._background = ThreadPoolExecutor(1, "matinee-learner")
         self._learn: Executable[tuple[State, PyTree, Array]] | None = None
-        self._unfinished: Callable[[], tuple[State, MetricsRow, Array]] | None = None  # waits for an update
+        self._waiting_key: Array | None = None  # while the critic's lane is still running
         self._rows: list[MetricsRow] = []
 
     @abc.abstractmethod
@@ -152,27 +150,24 @@ class RolloutTrainer(Trainer):
 
     def _start_update(self, rollout: Rollout, progress: np.ndarray) -> None:
         learn = self._learn or self._compile_learning(rollout)
-        arguments = self._hyperparameters, self._state, rollout, progress
-        if two_cores := self._two_cores:
-            state, prepared, noise_key = learn(*arguments)
-            two_cores.start(state, prepared)
-            self._unfinished = lambda: (*two_cores.finish(), noise_key)
-            if not _lags(self.job.program):
-                self._finish_update()
-        elif _lags(self.job.program):
-            self._unfinished = self._background.submit(learn, *arguments).result
-        else:
-            self._take_in(*learn(*arguments))
+        self._state, result, noise_key = learn(self._hyperparameters, self._state, rollout, progress)
+        if self._two_cores is None:  # with lag, its device is still at work when the call returns
+            self._take_in(*result, noise_key)
+            return
+        self._two_cores.start(self._state, result)
+        self._waiting_key = noise_key
+        if not self.job.program.lags:
+            self._finish_update()
 
     def _finish_update(self) -> None:
-        if self._unfinished:
-            wait, self._unfinished = self._unfinished, None
-            self._take_in(*wait())
+        if self._two_cores and self._waiting_key is not None:
+            self._state, metrics = self._two_cores.finish()
+            self._take_in(metrics, self._snapshot(self._hyperparameters, self._state), self._waiting_key)
+            self._waiting_key = None
 
-    def _take_in(self, state: State, metrics: MetricsRow, noise_key: Array) -> None:
-        self._state = state
-        self._snapshots.append((self._snapshot(self._hyperparameters, state), noise_key))
+    def _take_in(self, metrics: MetricsRow, actor: Snapshot, noise_key: Array) -> None:
         self._rows.append(metrics)
+        self._snapshots.append((actor, noise_key))
 
     def policy(self) -> Policy:
         state = self._state.unpack_on_host()
@@ -190,7 +185,6 @@ class RolloutTrainer(Trainer):
         self._begin(self._compile(_resume, state, donated=(1,))(self._hyperparameters, state))
 
     def close(self) -> None:
-        self._background.shutdown(wait=False)
         if self._two_cores:
             self._two_cores.close()
 
@@ -214,7 +208,7 @@ class PythonTrainer(RolloutTrainer):
             self._collector.reset(seed, self._first_carry)
         weights = self._snapshots.popleft()
         if self._acting_device is not self.device:
-            weights = jax.tree.map(np.asarray, weights)
+            weights = jax.tree.map(np.asarray, weights)  # which waits for the update that makes them
         collected = self._collector.collect(*weights, steps, self._stopping, self.meanwhile)
         self._masked |= self._collector.masked
         return collected

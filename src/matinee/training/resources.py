@@ -73,5 +73,6 @@ def device_for(job: Job, turn: int = 0) -> Device:
     asked = job.options.device
     if gpus := (devices.gpus(asked) if asked == "gpu" or wants_gpu(job) else []):
         return gpus[turn % len(gpus)]
-    least = WORTH_A_POOL_IN_LANES if wants_two_cores(job) else WORTH_A_POOL
-    return devices.cpu(all_cores=work(job, job.config.update_size) >= least, user=turn)
+    in_lanes = wants_two_cores(job)
+    all_cores = work(job, job.config.update_size) >= (WORTH_A_POOL_IN_LANES if in_lanes else WORTH_A_POOL)
+    return devices.cpu(all_cores, turn, asynchronous=job.program.lags and not (job.is_compiled or in_lanes))
