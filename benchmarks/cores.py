@@ -27,7 +27,7 @@ def threads():
         return 12 * one / 2 / seconds(mt.sweep, A, "CartPole-v1", seeds=12, steps=1_000_000)
 
     mt.sweep(A, "CartPole-v1", seeds=2, steps=1)
-    return gain("H: 12 runs of A as one sweep, against one run's rate", turn, 1.8)
+    return gain("H: 12 runs of A as one sweep, against one run's rate", turn, 1.85)
 
 
 def processes():

@@ -174,7 +174,7 @@ def test_a_search_goes_on_as_if_it_had_never_stopped(monkeypatch):
         Runner, "run", lambda self, tasks, show: trained.extend(tasks) or run(self, tasks, show)
     )
     later = tune(trials=10, **options)
-    assert [task.job.seed for task in trained if task.job.seed < 10] == [6, 7, 8, 9]
+    assert [job.seed for job in trained if job.seed < 10] == [6, 7, 8, 9]
     trained.clear()
     assert tune(trials=2, **options).trials == later.trials
     assert not trained

@@ -102,7 +102,7 @@ class FailingDisk:
             if path.name == "policy.safetensors":
                 self.policies.append(tensors["networks.actor.head.bias"].copy())
 
-        def plot(run, path):
+        def plot(episodes, steps, title, path):
             self.write(path)
 
         monkeypatch.setattr(Path, "open", open_file)

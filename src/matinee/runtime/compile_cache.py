@@ -71,10 +71,10 @@ def compiled[Result](
     while True:
         with _finding:
             if key in _loaded or not (twin := _under_way(call)):
-                executable = _loaded[key] = _loaded.pop(key, None) or _executable(call, has_user_code)
+                _loaded[key] = _loaded.pop(key) if key in _loaded else _executable(call, has_user_code)
                 if len(_loaded) > MOST_LOADED:
                     del _loaded[next(iter(_loaded))]
-                return executable
+                return _loaded[key]
         wait([twin])
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import psutil
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import make_single_device_sharding
 from jax.stages import Wrapped
 from jaxlib.xla_client import Device as Device
 from jaxlib.xla_client import make_cpu_client
@@ -57,7 +57,7 @@ def jit(function: Callable[..., PyTree], device: Device, donated: Sequence[int] 
     # With its unused arguments kept, a program's text tells it from any other.
     return jax.jit(
         usual_rules(function),
-        in_shardings=SingleDeviceSharding(device),
+        in_shardings=make_single_device_sharding(device),
         donate_argnums=donated,
         keep_unused=True,
         compiler_options=CPU_OPTIONS,

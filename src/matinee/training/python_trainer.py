@@ -152,7 +152,8 @@ class RolloutTrainer(Trainer):
         learn = self._learn or self._compile_learning(rollout)
         self._state, result, noise_key = learn(self._hyperparameters, self._state, rollout, progress)
         if self._two_cores is None:  # with lag, its device is still at work when the call returns
-            self._take_in(*result, noise_key)
+            metrics, actor = result
+            self._take_in(metrics, actor, noise_key)
             return
         self._two_cores.start(self._state, result)
         self._waiting_key = noise_key

@@ -47,7 +47,7 @@ class Actor:
         try:
             with kept_warnings() as warned:
                 collector = self._collector = self._collector or self._start(references, order.seed)
-                snapshot = jax.tree.structure(self._snapshot).unflatten(order.snapshot)
+                snapshot = jax.tree.unflatten(jax.tree.structure(self._snapshot), order.snapshot)
                 keys = self._rng.integers(2**32, size=(order.rollouts, 2), dtype=np.uint32)
                 rollouts = [collector.collect(snapshot, key, order.steps, threading.Event()) for key in keys]
         except MatineeError as error:
