@@ -9,11 +9,10 @@ demo: .venv/.installed
 
 test: .venv/.installed-test
 	$(PYTEST) -m "not slow and not ray and not learning and not optimized" --compile-quickly
-	$(PYTEST) -m "not slow and not ray and not learning and optimized"
 
 test-slow: .venv/.installed-test
-	$(PYTEST) -m "slow and not optimized" --compile-quickly
-	$(PYTEST) -m "slow and optimized"
+	$(PYTEST) -m "slow and not learning and not optimized" --compile-quickly
+	$(PYTEST) -m "optimized and not learning and not ray"
 
 test-learning: .venv/.installed-test .venv/.installed-mujoco
 	$(PYTEST) -m learning

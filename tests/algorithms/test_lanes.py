@@ -44,7 +44,7 @@ def test_two_threads_give_what_one_gives_in_turn(config, collector, monkeypatch)
     assert same_weights(together.policy, train(True).policy)
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_the_lanes_make_every_update_and_their_lag_is_real():
     exact, lagged = (mt.train(mt.DDPG(**OFF_POLICY, lane_updates=size), "Pendulum-v1") for size in (0, 5))
     assert exact.metrics["updates"][-1] == lagged.metrics["updates"][-1] > 0

@@ -95,6 +95,7 @@ def trained_state(config, env, rollouts):
         return state_of(trainer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("collector", "num_envs"), [("compiled", 1), ("compiled", 8), ("host", 8)])
 def test_updates_follow_transitions_however_many_environments(collector, num_envs):
     config = mt.DDPG(**TINY, num_envs=num_envs, rollout_steps=1, warmup_steps=100, steps=8100)
@@ -162,14 +163,14 @@ def test_ou_noise_starts_afresh_with_each_episode(collector):
     assert_allclose(actions.std(axis=(0, 2)), 0.05 * np.sqrt(np.arange(1, 9)), rtol=0.2)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
-    "config", [mt.DDPG(**TINY), mt.D4PG(**TINY, actor_delay=2)], ids=["uniform", "prioritised"]
+    "config",
+    [mt.DDPG(**TINY), mt.DDPG(**TINY, lane_updates=4), mt.D4PG(**TINY, actor_delay=2)],
+    ids=["uniform", "lanes", "prioritised"],
 )
-@pytest.mark.parametrize("lane_updates", [0, 4])
-@pytest.mark.slow
-@pytest.mark.optimized
-def test_a_million_row_buffer_is_never_copied(config, lane_updates):
-    config = config.replace(steps=10**6, lane_updates=lane_updates).resolve(None)
+def test_a_million_row_buffer_is_never_copied(config):
+    config = config.replace(steps=10**6).resolve(None)
     with open_env("Pendulum-v1") as source, open_env("Pendulum-v1", backend="gymnasium") as python_source:
         compiled, host = (trainer_for(config, each) for each in (source, python_source))
     assert state_of(compiled).algorithm.replay.capacity == 10**6
@@ -200,13 +201,13 @@ def test_unsuitable_actions_are_refused_with_the_algorithms_that_fit(name, space
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_d4pg_takes_a_given_value_range():
     config = mt.D4PG(**TINY, value_min=-5, value_max=0.5, critic_lr=0.01, steps=3000)
     assert_allclose(mt.train(config, probe("compiled", 1, False)).policy.value([0]), 0.5, atol=0.02)
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_sac_steers_its_entropy_to_the_target():
     config = mt.SAC(hidden=(16,), batch_size=64, actor_lr=5e-3, target_entropy=-0.5, steps=10_000)
     assert_allclose(

@@ -12,6 +12,7 @@ def actor_of(run):
     return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(run.policy.weights[0].actor)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 def test_every_accepted_step_keeps_the_kl_limit(env):
     metrics = mt.train(mt.TRPO(**SMALL, max_kl=0.2, damping=1e-3), env).metrics
@@ -20,7 +21,7 @@ def test_every_accepted_step_keeps_the_kl_limit(env):
     assert metrics["kl"].max() <= np.float32(0.2)
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_tnpg_spends_its_kl_budget():
     kl = mt.train(mt.TNPG(**SMALL, max_kl=0.001, damping=1e-3), "Pendulum-v1").metrics["kl"]
     assert np.median(kl) == pytest.approx(0.001, rel=0.1)
@@ -40,6 +41,7 @@ def test_a_rejected_step_leaves_the_policy_unchanged():
     assert np.array_equal(actor_of(first), actor_of(later))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [mt.TNPG, mt.TRPO])
 def test_zero_advantages_leave_the_policy_unchanged(algorithm):
     first, later = (

@@ -147,9 +147,8 @@ def test_a_failed_run_is_status_1_and_points_at_the_line(capsys):
     assert not Path("a").exists(), "the name must be free for another try"
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
-@pytest.mark.optimized
 def test_one_seed_gives_one_run_in_any_process(backend):
     words = f"train a2c CartPole-v1 --steps 3000 --seed 5 --out a --backend {backend}".split()
     subprocess.run([sys.executable, "-m", "matinee", *words], check=True, capture_output=True)
@@ -167,7 +166,7 @@ def test_reproduce_lambda_takes_variations(capsys):
     assert Path("plots/a2c_lambda.png").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_reproduce_reacher_says_what_was_not_solved(capsys):
     status, out, _ = command(
         capsys, "reproduce reacher --attempts 2 --algorithms a2c --episodes 2 --hidden 8x8"

@@ -68,6 +68,7 @@ print(mt.train(mt.A2C(hidden=(), rollout_steps=8, steps=640), Stopping(gym.make(
     assert printed.endswith("640\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moves_at", [0, 3])
 def test_a_scan_that_moves_to_another_thread_takes_each_step_once_on_the_callers(moves_at):
     taken = []

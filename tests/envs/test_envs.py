@@ -90,6 +90,7 @@ def test_an_id_registered_anew_gets_no_twin(monkeypatch):
         assert isinstance(source.first.unwrapped, Counter)
 
 
+@pytest.mark.slow
 def test_files_and_modules_name_environments(tmp_path, monkeypatch):
     (tmp_path / "sibling_of_mine.py").write_text("from probes import Counter")
     (tmp_path / "mine.py").write_text(

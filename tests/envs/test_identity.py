@@ -157,7 +157,7 @@ def test_a_sweep_refuses_a_run_that_went_on_in_another_environment():
         sweep()
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_a_sweep_never_returns_another_data_sets_runs():
     def swept(middle):
         return mt.sweep(TINY, Ledger, env_kwargs={"series": series(middle)}, seeds=1, out="s").runs[0]

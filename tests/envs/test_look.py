@@ -363,6 +363,7 @@ def test_a_presets_buffer_follows_its_budget():
     assert sizes == [30_000, 300_000, 1_000_000]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "package"), [("FetchReach-v4", "gymnasium-robotics"), ("ALE/Pong-v5", "ale-py")]
 )

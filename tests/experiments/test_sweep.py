@@ -60,13 +60,14 @@ SWEEP = """
 import jax, matinee as mt
 events = []
 jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
-study = mt.sweep(mt.A2C(hidden=()), "CartPole-v1", grid={"lam": [0, 0.5, 1]}, seeds=2, steps=50_000)
+config = mt.A2C(hidden=(), steps=50_000)
+study = mt.sweep(config, "CartPole-v1", grid={"lam": [0, 0.5, 1]}, seeds=2, parallel=2)
 print(sum(event.endswith("backend_compile_duration") for event in events))
 print([run.episodes.returns.mean() for run in study.runs])
 """
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_a_sweep_compiles_once_and_gives_the_same_from_a_cache_on_disk(tmp_path):
     without, cold, warm = (
         subprocess.check_output(
@@ -74,7 +75,8 @@ def test_a_sweep_compiles_once_and_gives_the_same_from_a_cache_on_disk(tmp_path)
         ).splitlines()
         for cache in ("off", str(tmp_path), str(tmp_path))
     )
-    assert [without[0], cold[0], warm[0]] == ["2", "2", "0"]  # starting, and the chunk
+    # Starting, and the chunk. The threads share them through the cache.
+    assert [without[0], cold[0], warm[0]] == ["4", "2", "0"]
     assert without[1] == cold[1] == warm[1]
 
 
@@ -93,7 +95,7 @@ def test_a_second_call_runs_only_what_is_new():
         np.testing.assert_equal(*((vars(run.episodes), run.metrics, run.out) for run in (old, again)))
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_algorithms_and_environments_multiply_and_a_field_applies_where_it_exists():
     configs = [A2C, mt.DDPG(hidden=(4,), batch_size=8, warmup_steps=32)]
     with pytest.raises(mt.UsageError, match="DDPG needs Box actions"):

@@ -215,7 +215,7 @@ def test_the_winners_file_trains_the_same_run_again(capsys):
     assert [final_return(again)] == result["winner"]["scores"]
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_processes_give_the_same_search_of_a_python_environment():
     options = {"trials": 8, "seeds": 1, "steps": 1000, "backend": "gymnasium"}
     here, apart = (tune(parallel=count, **options).trials for count in (1, 2))

@@ -80,6 +80,7 @@ def test_a_policy_can_be_copied(saved):
     assert_array_equal(saved.policy(OBS), copy.deepcopy(saved.policy)(OBS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("observation_space", "action_space"),
     [
@@ -112,7 +113,7 @@ def test_a_zero_output_is_the_middle_of_the_bounds():
     assert_allclose(actions.decode(np.array([[0, 0], [-1, 1], [5, -5]]))[0], [[0.5, -6], [0, -2], [1, -10]])
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize("algorithm", [mt.TD3, mt.D4PG, mt.SAC])
 def test_off_policy_networks_load_whole(algorithm, tmp_path):
     run = mt.train(

@@ -68,7 +68,7 @@ def test_nothing_needs_the_calls_that_windows_or_macos_lack():
     run_script(prelude, script)
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX limits")
 def test_a_stacked_sweep_keeps_within_256_open_files():
     pytest.importorskip("tensorboardX")
@@ -143,6 +143,7 @@ def test_a_containers_memory_limit_is_found_at_any_depth(membership, limit, tmp_
     assert devices.memory(devices.cpu()) == 123456
 
 
+@pytest.mark.slow
 def test_ray_is_asked_for_what_one_node_has():
     ray_runner = pytest.importorskip("matinee.runtime.ray.runner")
 

@@ -76,6 +76,7 @@ class TellingLearner(A2CLearner, config=Telling):
         return state, {"gain": GLOBALS["gain"]}
 
 
+@pytest.mark.slow
 def amplifier(inputs, key):
     return Amplifier()
 

@@ -72,7 +72,7 @@ def trains_saves_loads_and_acts(config, seen, done, folder):
     assert mt.evaluate(loaded, make, episodes=2).lengths.tolist() == [5, 5]
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 @settings(max_examples=10)
 @given(st.data(), nests(BOUNDED | OTHERS), st.sampled_from([mt.A2C, mt.PPO, mt.TRPO, mt.SAC, mt.D4PG]))
 def test_any_nest_trains_saves_loads_and_acts(tmp_path_factory, data, seen, algorithm):
@@ -220,7 +220,7 @@ def test_a_masked_action_is_never_sent(mode, by):
         assert mt.evaluate(policy, make, episodes=10).lengths.tolist() == [3] * 10
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize(
     "config", [mt.PPO(**TINY, network="gru"), mt.TRPO(**TINY), mt.TNPG(**TINY)], ids=["gru", "trpo", "tnpg"]
 )
@@ -312,7 +312,7 @@ def test_the_convolution_is_xlas(stride):
     assert_allclose(jax.jit(lambda x: Convolution(linear, stride)(x))(x), np.maximum(expected, 0), atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_replay_keeps_pixels_as_bytes(tmp_path):
     import safetensors.numpy
 
@@ -334,7 +334,7 @@ def test_sequences_follow_time_and_cover_the_rollout(steps, envs, length, seed):
     assert ((np.diff(indices, axis=1) == envs) | (indices[:, 1:] < envs)).all()
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_a_gru_is_trained_on_exactly_the_memories_that_it_acted_on():
     config = mt.PPO(
         network="gru", num_envs=3, rollout_steps=10, batch_size=14, sequence_steps=7, lr=0, initial_std=1

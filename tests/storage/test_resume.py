@@ -24,7 +24,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from probes import UNIT, Counter, same_weights
 
 import matinee as mt
-from matinee.algorithms import off_policy
 from matinee.cli.main import main
 from matinee.config.catalog import ALGORITHMS
 from matinee.storage.checkpoint import Checkpoint
@@ -49,7 +48,7 @@ def assert_same_run(first, second):
             assert Path(first, name).read_bytes() == Path(second, name).read_bytes()
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_all_eight_resume_in_a_new_process_as_if_they_had_never_stopped():
     for name in ALGORITHMS:
         mt.train(name, "Pendulum-v1", steps=4200, out=f"{name}-whole")
@@ -79,7 +78,7 @@ def test_a_moved_folder_resumes_on_its_schedule_with_its_best_policy():
 
 @pytest.mark.slow
 def test_a_buffer_and_its_priorities_grow_with_the_budget(monkeypatch):
-    monkeypatch.setattr(off_policy, "FEW_ROWS", 1)
+    monkeypatch.setattr("matinee.replay.buffer.FEW_ROWS", 1)
     config = mt.D4PG(**OFF_POLICY)
     mt.train(config, "Pendulum-v1", steps=1000, out="whole")
     mt.train(config, "Pendulum-v1", steps=200, out="short")

@@ -48,6 +48,7 @@ def published(folder, name):
     return act
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("name", ["td3", "ddpg", "d4pg", "ppo_relu", "ppo_tanh"])
 def test_policies_trained_in_unity_keep_their_scores(name, reference_data):
     assert play(published(reference_data, name)) >= (38.5 if name == "td3" else 36)

@@ -110,6 +110,7 @@ def test_the_ratio_is_one_before_any_update_although_actions_are_clipped(collect
     assert_array_equal(run.metrics["clip_fraction"], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "config",
     [mt.PPO(num_envs=1, rollout_steps=65, batch_size=64, epochs=1), mt.A2C(num_envs=1, rollout_steps=1)],
@@ -209,7 +210,7 @@ def test_the_episode_log_matches_a_plain_loop_wherever_it_is_cut(seed, cut):
     assert [row for part in (first, second) for row in zip(*part.values(), strict=True)] == expected
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's list of memory maps")
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 def test_old_programs_are_unloaded(backend):

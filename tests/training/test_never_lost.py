@@ -222,6 +222,7 @@ def test_floats_and_the_schedule_can_change_and_nothing_else(capsys):
         mt.resume("a", lr=1)
 
 
+@pytest.mark.slow
 def test_the_best_is_judged_on_one_environment():
     first = mt.train(A2C, Counter, env_kwargs={"length": 9}, eval_every=80, eval_episodes=1, out="a")
     with pytest.warns(UserWarning, match="The environment was|start afresh|best-before"):
@@ -256,6 +257,7 @@ class OddLearner(A2CLearner, config=Odd):
         return Contrary(rng, self.spaces, dataclasses.replace(usual, kind=self.config.kind))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["actor_critic", "mine"])
 def test_networks_of_your_own_class_load_only_when_it_is_named(kind):
     run = mt.train(Odd(**vars(A2C), kind=kind), "CartPole-v1", out="a")

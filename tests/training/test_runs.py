@@ -68,7 +68,7 @@ def test_a_name_with_dollars_stays_text_in_the_plot():
     assert (mt.train(mt.A2C(), named, steps=1, out="a").out / "curve.png").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_training_works_in_a_program_that_uses_float64():
     code = "import matinee as mt\nfor c in (mt.D4PG, mt.SAC, mt.TD3, mt.TRPO, mt.PPO):\n"
     code += "  for b in ('compiled', 'gymnasium'):\n"

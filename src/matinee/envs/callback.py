@@ -63,7 +63,7 @@ class _Caller:
     def run_here[Result](self, scan: Callable[[], Result]) -> Result:
         try:
             return scan()
-        except jax.errors.JaxRuntimeError as error:
+        except (jax.errors.JaxRuntimeError, ValueError) as error:  # JAX has raised both
             if "KeyboardInterrupt" in str(error):  # it came while JAX was on its way to `step`
                 raise KeyboardInterrupt from None
             if MOVED not in str(error):

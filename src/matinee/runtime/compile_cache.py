@@ -13,6 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 import jax
+from jax._src.interpreters.pxla import _dce_jaxpr
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.stages import Compiled, Lowered, Wrapped
 from jax.tree_util import PyTreeDef
@@ -74,6 +75,7 @@ def compiled[Result](
                 _loaded[key] = _loaded.pop(key) if key in _loaded else _executable(call, has_user_code)
                 if len(_loaded) > MOST_LOADED:
                     del _loaded[next(iter(_loaded))]
+                    _dce_jaxpr.cache_clear()  # or this cache of JAX's keeps every program alive
                 return _loaded[key]
         wait([twin])
 
