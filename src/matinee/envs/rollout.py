@@ -54,9 +54,9 @@ def roll_out(
     start: tuple[PyTree, PyTree],
     blank_memory: PyTree,
     randomness: tuple[PyTree, PyTree],
-    shape: tuple[int, int],
+    steps: int,
 ) -> tuple[tuple[PyTree, PyTree], tuple[Parts, PyTree, PyTree]]:
-    """Act and step T times, from the environments' state and the actor's memory in `start`.
+    """Act and step `steps` times, from the environments' state and the actor's memory in `start`.
 
     `randomness` has the actor's and the environments', with a row for each step. Drawing those ahead makes
     PPO on CartPole a tenth faster or more. Returns the state and the memory at the end, and for each step the
@@ -70,10 +70,7 @@ def roll_out(
         state, restarted, outcome = envs.step(state, actions, drawn)
         return (state, restart(restarted, blank_memory, memory)), (obs, chosen, outcome)
 
-    # With few environments the loop's own bookkeeping counts, and halving it gains 3%.
-    steps, num_envs = shape
-    unroll = 2 if num_envs <= 4 and steps >= 128 and jax.tree.leaves(randomness[1]) else 1
-    return jax.lax.scan(step, start, randomness, steps, unroll=unroll)
+    return jax.lax.scan(step, start, randomness, steps)
 
 
 def restart(done: Array, fresh: PyTree, running: PyTree) -> PyTree:

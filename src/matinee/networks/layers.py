@@ -4,9 +4,7 @@ Weights start as NumPy arrays, which takes milliseconds where compiling JAX's in
 """
 
 import dataclasses
-import functools
 import itertools
-import math
 from collections.abc import Callable
 
 import equinox as eqx
@@ -29,7 +27,7 @@ Weights = Array | np.ndarray
 MOST_CRITICS = 256
 NARROW = 16  # outputs, as in a head
 SMALL = 256 * 64  # entries, as in a minibatch of the usual networks
-FEW_ROWS, FEW_INPUTS = 16, 8  # as when acting on small observations
+FEW_ROWS, FEW_MULTIPLICATIONS = 8, 8 * 64 * 64  # as when the usual networks act
 
 
 @jax.custom_jvp
@@ -115,12 +113,16 @@ def uniform(limit: float | None = None) -> Initializer:
 @jax.custom_jvp
 def _matmul(x: Array, weight: Array) -> Array:
     """x @ weight, with its gradients in an order that suits XLA. Small networks gain 5-13%."""
-    if 0 < len(weight) <= FEW_INPUTS and 1 < math.prod(x.shape[:-1]) <= FEW_ROWS:
-        # Written out, it joins the activation's kernel. That gains 4-7% on CartPole.
-        terms = (x[..., index, None] * row for index, row in enumerate(weight))
-        product: Array = functools.reduce(lambda total, term: term + total, terms)
+    if x.ndim == 2 and 1 < len(x) <= FEW_ROWS and 0 < len(x) * weight.size <= FEW_MULTIPLICATIONS:
+        product: Array = jax.lax.platform_dependent(x, weight, cpu=_row_by_row, default=jnp.dot)
         return product
     return jnp.dot(x, weight)
+
+
+def _row_by_row(x: Array, weight: Array) -> Array:
+    """XLA writes this product itself, so a whole rollout can become one kernel. That gains 4-20%."""
+    product: Array = jax.lax.map(lambda row: row @ weight, x)
+    return product
 
 
 @_matmul.defjvp

@@ -228,16 +228,14 @@ class _Episodes:
             self._reset(self._seed.spawn(1)[0])
 
 
-def _scan(
-    size: int, caller: Array, weights: Weights, obs: Parts, memory: Array | None, noise: Array | None
-) -> PyTree:
+def _scan(caller: Array, weights: Weights, obs: Parts, memory: Array | None, noise: Array | None) -> PyTree:
     envs = PythonEnvs(caller, on_cpu=True, tells_restarts=True)
 
     def act(obs: Parts, memory: Array | None, noise: Array | None) -> tuple[Parts, Array | None, None]:
         return *choose(weights, obs, memory, noise), None
 
     blank = jax.tree.map(jnp.zeros_like, memory)
-    return roll_out(act, envs, (obs, memory), blank, (noise, None), (SCAN_STEPS, size))[0]
+    return roll_out(act, envs, (obs, memory), blank, (noise, None), SCAN_STEPS)[0]
 
 
 def _play_compiled(policy: Policy, playing: _Episodes, rng: np.random.Generator | None) -> None:
@@ -261,7 +259,7 @@ def _play_compiled(policy: Policy, playing: _Episodes, rng: np.random.Generator 
     while playing.left.any():
         noise = rng and np.stack([policy.draw_noise(rng, (size,)) for _ in range(SCAN_STEPS)])
         arguments = weights, *running, noise
-        scan = scan or policy.compile(_scan, (size,), (np.int32(0), *arguments), scan_device())
+        scan = scan or policy.compile(_scan, (), (np.int32(0), *arguments), scan_device())
         running = calling(step, scan, *arguments)
 
 

@@ -53,7 +53,7 @@ def _collect(
         (obs, carry),
         learner.initial_carry(),
         (learner.draw_noise(jax.random.wrap_key_data(key_data, impl=KEY_KIND)), None),
-        learner.config.rollout_shape,
+        learner.config.rollout_shape[0],
     )
     return running, chosen
 

@@ -90,7 +90,7 @@ def iteration(
         (slots, state.carry),
         learner.initial_carry(),
         (learner.draw_noise(noise_key), envs.draw(step_key, reset_key, shape)),
-        shape,
+        shape[0],
     )
     rollout = Rollout(obs, action, extras, **outcome._asdict(), valid=jnp.ones(shape, bool))
     state, result = with_normalizers(
