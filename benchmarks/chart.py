@@ -12,10 +12,11 @@ def bars(axes, title, rows):
     """Each row is a label, a ratio, the peer's library, and the text beside the bar."""
     labels, ratios, libraries, texts = zip(*rows, strict=True)
     colors = [COLORS[library] for library in libraries]
-    drawn = axes.barh(
-        range(len(rows)), [ratio - 1 for ratio in ratios], left=1, color=colors, tick_label=labels
-    )
+    # Bars grow from 1 in either direction, and each is drawn from its left so that its text is on its right.
+    starts, widths = [min(ratio, 1) for ratio in ratios], [abs(ratio - 1) for ratio in ratios]
+    drawn = axes.barh(range(len(rows)), widths, left=starts, color=colors, tick_label=labels)
     axes.bar_label(drawn, texts, padding=4)
+    axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(min(1, 0.8 * min(ratios)), 3.5 * max(ratios)))
     ticks = [tick for tick in (1, 2, 5, 10, 20, 50) if tick < 2 * max(ratios)]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])

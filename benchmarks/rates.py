@@ -50,15 +50,15 @@ WORKLOADS = {
     "E": Workload("SAC, Gymnasium's Pendulum, batch 100, 64-64", "sac", "Pendulum-v1", "gymnasium",
                   SMALL_SAC, 8_000, "rltools sbx", 2),
     "F": Workload("PPO, HalfCheetah, 1×2048, batch 64, 10 epochs", "ppo", "HalfCheetah-v5", "gymnasium",
-                  ppo(1, 2048, 64, 10), 16_384, "sbx", 7),
+                  ppo(1, 2048, 64, 10), 16_384, "sbx sb3", 7),
     "G": Workload("SAC, HalfCheetah, batch 256, 256-256", "sac", "HalfCheetah-v5", "gymnasium",
-                  SAC | {"hidden": (256, 256), "batch_size": 256}, 1_600, "sbx", 1.5),
+                  SAC | {"hidden": (256, 256), "batch_size": 256}, 1_600, "sbx sb3", 1.5),
     "I": Workload("PPO, 80×80 pixels, 8×128, batch 256, 4 epochs", "ppo", "Catch-v0", "gymnasium",
                   ppo(8, 128, 256, 4), 4_096, "sb3", 4),
     "M": Workload("PPO, Acrobot, 16×64, batch 256, 4 epochs, 128-128", "ppo", "Acrobot-v1", "compiled",
                   ppo(16, 64, 256, 4, hidden=(128, 128)), 153_600, "rejax", None),
     "N": Workload("SAC, Hopper, batch 128, 128-128", "sac", "Hopper-v5", "gymnasium",
-                  SAC | {"hidden": (128, 128), "batch_size": 128}, 2_000, "sbx", None),
+                  SAC | {"hidden": (128, 128), "batch_size": 128}, 2_000, "sbx sb3", None),
 }
 # fmt: on
 

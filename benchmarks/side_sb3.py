@@ -36,7 +36,8 @@ Algorithm = getattr(library, "CrossQ" if JOB["algorithm"] == "crossq" else JOB["
 def updates(model):
     if JOB["library"] == "sbx":
         return int(model.policy.actor_state.step)
-    return int(next(iter(model.policy.optimizer.state.values()))["step"])
+    trained = model.actor if JOB["algorithm"] == "sac" else model.policy
+    return int(next(iter(trained.optimizer.state.values()))["step"])
 
 
 def new_model():
