@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
 
 from matinee.config.base import Config
-from matinee.config.catalog import ALGORITHMS, config_type
+from matinee.config.catalog import ALGORITHMS, config_types, is_auto
 from matinee.config.options import Options
 from matinee.config.other_names import field_hint
-from matinee.config.settings import SEED, may_change, settings_of
+from matinee.config.settings import SEED, may_change, settings_of, settings_of_all
+from matinee.envs.auto import pick
 from matinee.envs.naming import pinned
 from matinee.envs.presets import preset_for, preset_name, spec_of
 from matinee.envs.source import Backend, EnvLike, Source, open_env, read_kwargs
@@ -22,7 +23,7 @@ from matinee.storage.files import CHECKPOINT, SEARCH, SWEEP, PathLike, as_path
 from matinee.storage.folder import refuse_occupied
 from matinee.storage.logs import Outcome
 from matinee.training import loop
-from matinee.training.introduction import introduction
+from matinee.training.introduction import Explained, introduction
 from matinee.training.job import Job
 from matinee.training.progress import progress, say
 from matinee.training.run import Run, read_run
@@ -54,10 +55,10 @@ def train(
 ) -> Run:
     """Train an algorithm, given as a config or by name, on an environment.
 
-    A name means `preset(name, env)`. `steps` overrides the config's budget. The run is saved only
-    to `out`, which must not hold a run already. Only if `verbose` does it say what it made of the
-    environment, and show progress. `callback` sees the run so far after each chunk, and stops it by
-    returning True.
+    A name means `preset(name, env)`, and "auto" picks the algorithm too. `steps` overrides the config's
+    budget. The run is saved only to `out`, which must not hold a run already. Only if `verbose` does it say
+    what it made of the environment, and show progress. `callback` sees the run so far after each chunk, and
+    stops it by returning True.
 
     The `options` are `device`, `workers`, `actors`, `address`, `log_info`, `eval_every`, `eval_episodes`,
     `stop_at`, `checkpoint_every` and `tensorboard`. `matinee.config.options.Options` explains them.
@@ -69,13 +70,12 @@ def train(
     if folder:
         refuse_occupied(folder, SWEEP, SEARCH)
     with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info, (seed,)) as source:
-        config = configure(algorithm, env, source, steps)
-        job = Job.of(config, env, source, chosen)
+        settings = explained(algorithm, env, source, steps)
+        job = Job.of(settings.config, env, source, chosen)
         job = dataclasses.replace(job, seed=seed, out=folder, eval_env=eval_env, callback=callback)
         if verbose:
             check_job(job)
-            settings = origin_of_settings(algorithm, env, source)
-            say("\n".join(introduction(config, settings, source)))
+            say("\n".join(introduction(settings, source)))
         return _carry_out(job, source, verbose)
 
 
@@ -174,44 +174,48 @@ def _changed(config: Config, changes: Mapping[str, Any], budget_so_far: int) -> 
     )
 
 
-def kind_of(algorithm: object) -> type[Config]:
-    """The config class of an algorithm, however it is given."""
+def kinds_of(algorithm: object) -> list[type[Config]]:
+    """The config class of an algorithm, however it is given, or those that "auto" picks from."""
     if isinstance(algorithm, Config):
-        return type(algorithm)
-    return config_type(algorithm.name if isinstance(algorithm, Preset) else algorithm)
+        return [type(algorithm)]
+    return config_types(algorithm.name if isinstance(algorithm, Preset) else algorithm)
 
 
 def read_options(algorithm: object, given: Mapping[str, Any], *own: str) -> Options:
     """`own` are the caller's other arguments, to suggest."""
-    known, kind = settings_of(Options), kind_of(algorithm)
+    known, kinds = settings_of(Options), kinds_of(algorithm)
     for name in given.keys() - known.keys():
-        if name in settings_of(kind):
-            raise UsageError(
-                f"{name} is a setting of the algorithm. Pass {kind.__name__}({name}=...) or a preset."
-            )
-        others = [*settings_of(kind), *known, *own, "verbose", "env_kwargs"]
+        for kind in kinds:
+            if name in settings_of(kind):
+                raise UsageError(
+                    f"{name} is a setting of the algorithm. Pass {kind.__name__}({name}=...) or a preset."
+                )
+        others = [*settings_of_all(*kinds), *known, *own, "verbose", "env_kwargs"]
         raise UsageError(f"There is no argument {name!r}.{field_hint(name, others)}")
     return Options(**given)
 
 
 def configure(algorithm: str | Config | Preset, env: EnvLike, source: Source, steps: int | None) -> Config:
     """The resolved config that an algorithm, or its name, means for an open environment."""
+    return explained(algorithm, env, source, steps).config
+
+
+def explained(algorithm: str | Config | Preset, env: EnvLike, source: Source, steps: int | None) -> Explained:
+    """The same, with where it came from."""
     if isinstance(algorithm, Config):
-        return algorithm.with_budget(steps).resolve(source.count_for(algorithm.num_envs))
+        config = algorithm.with_budget(steps).resolve(source.count_for(algorithm.num_envs))
+        return Explained(config, "the settings given")
     name, overrides = algorithm if isinstance(algorithm, Preset) else (algorithm, {})
     count = source.count_for(overrides.get("num_envs"))
-    budget = {} if steps is None else {"steps": steps}
-    return preset_for(name, spec_of(env, source), count, {**overrides, **budget}).resolve(count)
-
-
-def origin_of_settings(algorithm: str | Config | Preset, env: EnvLike, source: Source) -> str:
-    """Such as "the preset for Hopper-v5"."""
-    if isinstance(algorithm, Config):
-        return "the settings given"
-    name, overrides = algorithm if isinstance(algorithm, Preset) else (algorithm, {})
-    tuned_for = preset_name(name, spec_of(env, source))
-    changes = " and your changes" if overrides.keys() - {"steps"} else ""
-    return (f"the preset for {tuned_for}" if tuned_for else "the defaults") + changes
+    given = {**overrides, **({} if steps is None else {"steps": steps})}
+    changes = " and your changes" if given.keys() - {"steps"} else ""
+    if is_auto(name):
+        config, reasons = pick(source, count, given)
+        return Explained(config.resolve(count), f"auto's settings{changes}", reasons)
+    spec = spec_of(env, source)
+    tuned_for = preset_name(name, spec)
+    origin = f"the preset for {tuned_for}" if tuned_for else "the defaults"
+    return Explained(preset_for(name, spec, count, given).resolve(count), origin + changes)
 
 
 def _carry_out(job: Job, source: Source, verbose: bool) -> Run:

@@ -11,7 +11,7 @@ import gymnasium as gym
 import jax
 import numpy as np
 
-from matinee.api import configure, origin_of_settings
+from matinee.api import explained
 from matinee.config.catalog import ALGORITHMS
 from matinee.envs.adapters.env_list import EnvList
 from matinee.envs.random_play import random_steps
@@ -78,8 +78,7 @@ def check(
         fitting = [name for name in ALGORITHMS if _fits(name, source)]
         checkup = Checkup(source.record.name, spaces.observations.space, spaces.actions.space, fitting)
         checkup.images = len(spaces.observations.images)
-        settings = origin_of_settings("ppo", env, source)
-        checkup.introduction = introduction(configure("ppo", env, source, None), settings, source)
+        checkup.introduction = introduction(explained("ppo", env, source, None), source)
         envs = source.vector(source.own_count or 1)
         checkup.problems["sound steps"] = _problem(lambda: _play(envs, checkup))
         if not checkup.problems["sound steps"]:

@@ -11,6 +11,7 @@ other's weights from the start of a block (lanes.py). With 0, the order is exact
 import jax.numpy as jnp
 from jax import Array
 
+from matinee.algorithms.critic_losses import bellman_loss
 from matinee.algorithms.learner import Context, Metrics
 from matinee.algorithms.off_policy import Minibatch, OffPolicyLearner, every
 from matinee.algorithms.off_policy_state import Learning
@@ -18,7 +19,6 @@ from matinee.config.off_policy import DDPG, Deterministic
 from matinee.networks.actor_q import ActorQ, DeterministicActor
 from matinee.networks.inputs import Features
 from matinee.networks.layers import Rng
-from matinee.ops.losses import td_loss
 from matinee.replay.buffer import Replay
 
 
@@ -61,7 +61,4 @@ class DDPGLearner(DeterministicLearner[DDPG], config=DDPG):
         self, networks: ActorQ, targets: ActorQ, batch: Minibatch, key: Array
     ) -> tuple[Array, Array]:
         """Regress on y = r + γ Q′(s′, μ′(s′)). The batch's discount is γ, or 0 where an episode ended."""
-        (next_q,) = targets.q_values(batch.next_features, targets.actor(batch.next_features))
-        return td_loss(
-            networks.q_values(batch.features, batch.action), batch.reward + batch.discount * next_q
-        )
+        return bellman_loss(networks, targets, batch, targets.actor(batch.next_features))

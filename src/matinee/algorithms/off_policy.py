@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PyTree
 
+from matinee.algorithms import exploration
 from matinee.algorithms.lanes import Lanes
 from matinee.algorithms.learner import LOGGED, Context, Learner, Metrics, Rollout
 from matinee.algorithms.off_policy_state import (
@@ -23,12 +24,14 @@ from matinee.algorithms.off_policy_state import (
     Updates,
 )
 from matinee.algorithms.optimizer import adam_init, adam_step
-from matinee.config.off_policy import OffPolicy
+from matinee.algorithms.value_range import ReturnsSeen
+from matinee.config.off_policy import MOST_OPTIONS_WITH_ATOMS, OffPolicy
 from matinee.errors import UsageError
 from matinee.networks.actor_q import ActorQ
 from matinee.networks.encoder import Encoder
-from matinee.networks.inputs import Features, named
-from matinee.networks.layers import Architecture
+from matinee.networks.heads import noise_sizes
+from matinee.networks.inputs import Features, Inputs, named
+from matinee.networks.layers import Architecture, with_unit_weights
 from matinee.replay.buffer import Replay, capacity_for
 from matinee.replay.minibatch import Minibatch as Minibatch
 from matinee.replay.minibatch import draw_minibatch
@@ -112,6 +115,8 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
         trained, moments, norm = adam_step(
             trained, learning.critic_moments, grads, rate, config.critic_max_grad_norm
         )
+        if config.unit_weights:
+            trained = with_unit_weights(trained)
         priorities = learning.priorities
         if priorities is not None and batch.indices is not None:
             priorities = priorities.update(batch.indices, errors, batch.weight > 0, config.priority_alpha)
@@ -136,6 +141,8 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
         actor, moments, norm = adam_step(
             networks.actor, learning.actor_moments, grads, rate, config.actor_max_grad_norm
         )
+        if config.unit_weights:
+            actor = with_unit_weights(actor)
         metrics = learning.metrics | metrics | {"actor_loss": value, "actor_grad_norm": norm}
         return learning._replace(
             networks=networks.replace(actor=actor), actor_moments=moments, metrics=metrics
@@ -164,6 +171,7 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
         self, state: OffPolicyState, rollout: Rollout, context: Context
     ) -> tuple[OffPolicyState, Updates]:
         """Store the rollout, and count the updates that are due."""
+        state, metrics = self._move_atoms(state, rollout, context)
         learning = state.learning
         if learning.priorities is not None:
             indices = state.replay.next_indices(rollout.valid.size)
@@ -175,7 +183,25 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
             rollout.valid.sum(dtype=jnp.int32), self.config.replay_ratio
         )
         state = state._replace(learning=learning, replay=replay, schedule=schedule)
-        return state, Updates(due, context, {LOGGED: logged})
+        return state, Updates(due, context, metrics | {LOGGED: logged})
+
+    def _move_atoms(
+        self, state: OffPolicyState, rollout: Rollout, context: Context
+    ) -> tuple[OffPolicyState, Metrics]:
+        """Spread any atoms over the returns seen. The critics' logits then stand for the new ones."""
+        if state.returns_seen is None:
+            return state, {}
+        seen, normalizers = state.returns_seen.update(rollout, context, self.config), context.normalizers
+        bonus = self.bonus_per_step(state.learning) * normalizers.reward_scale
+        limits = seen.value_range(self.config, normalizers.value_offset, bonus)
+        networks = state.networks.replace(value_range=limits / normalizers.reward_scale)
+        low, high = limits + normalizers.value_offset
+        state = state._replace(learning=state.learning._replace(networks=networks), returns_seen=seen)
+        return state, {"value_min": low, "value_max": high}
+
+    def bonus_per_step(self, learning: Learning) -> Array | float:
+        """About what the critics' targets add to each normalised reward. The atoms leave room for it."""
+        return 0.0
 
     # In lanes, both run `update` on the same minibatches, and each keeps its own side of the result.
     # In the actor's, `critic_step` only counts. In the critic's, `actor_step` does nothing.
@@ -224,10 +250,20 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
     def room_for(cls, config: ConfigT, spaces: Spaces) -> int:
         return capacity_for(config, spaces)
 
-    def architecture(self, kind: str, critics: int = 1, atoms: int = 1) -> Architecture:
+    @property
+    def atoms(self) -> int:
+        """Of each critic, where 1 is a plain one. An option needs its own, so many would cost too much."""
+        return 1 if self.spaces.actions.num_logits > MOST_OPTIONS_WITH_ATOMS else self.config.atoms or 1
+
+    def architecture(self, kind: str, critics: int = 1, atoms: int | None = None) -> Architecture:
         """The networks to make, once it is clear that the spaces suit the algorithm."""
         config, actions = self.config, self.spaces.actions
-        if actions.counts or not actions.bounded.all():
+        if actions.counts and not self.USES_MASKS:
+            raise UsageError(
+                f"{type(config).__name__} needs Box actions, and the environment has {actions.space}. "
+                f"{'SAC, ' if actions.bounded.all() else ''}PPO, A2C, TRPO and TNPG can use it."
+            )
+        if not actions.bounded.all():
             doubt = ""
             if self.spaces.findings.units and actions.reach.max() < NO_BOUND:
                 doubt = ", but actions far inside those bounds were already too large. Give their true range"
@@ -243,7 +279,8 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
             critic_hidden=config.critic_hidden,
             critic_only=config.critic_only,
             critics=critics,
-            atoms=atoms,
+            atoms=atoms or self.atoms,
+            actor_layer_norm=config.actor_layer_norm,
             layer_norm=config.layer_norm,
             action_layer=config.action_layer,
         )
@@ -261,8 +298,9 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
             updates=jnp.uint32(0),
             metrics={name: jnp.float32(0) for name in names},
         )
+        returns_seen = ReturnsSeen.empty(config.rollout_shape[1]) if self.atoms > 1 else None
         return OffPolicyState(
-            learning, Replay.empty(self.spaces, self.room), Schedule.start(config.warmup_steps), None
+            learning, Replay.empty(self.spaces, self.room), Schedule.start(config.warmup_steps), returns_seen
         )
 
     def resumed(self, state: OffPolicyState, new_episodes: bool) -> OffPolicyState:
@@ -282,7 +320,11 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
         return state.networks.encoder, state.networks.actor, state.schedule.warmup_left > 0
 
     def initial_carry(self) -> Array:
-        return jnp.zeros((self.config.rollout_shape[1], self.spaces.actions.size), jnp.float32)
+        return jnp.zeros((self.config.rollout_shape[1], sum(noise_sizes(self.spaces.actions))), jnp.float32)
+
+    def draw_noise(self, key: Array) -> Array:
+        shape = *self.config.rollout_shape, sum(noise_sizes(self.spaces.actions))
+        return jax.random.normal(key, shape, jnp.float32)
 
     def act(
         self, actor: tuple[Encoder, PyTree, Array], carry: Array, features: Features, noise: Array
@@ -292,9 +334,12 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
         theta = self.config.ou_theta if self.config.noise == "ou" else 1.0
         noise = (1 - theta) * carry + noise
         spread = jax.lax.rsqrt(jnp.float32(theta * (2 - theta)))
-        uniform = jax.lax.erf(noise / (spread * 2**0.5))
-        chosen = self.explore(network, encoder(named(features).shared), noise, spread)
-        return jnp.where(warming_up, uniform, chosen), noise, ()
+        actions, inputs = self.spaces.actions, named(features)
+        shared = encoder(inputs.shared)
+        seen = shared if inputs.mask is None else Inputs(shared, mask=inputs.mask)
+        uniform = exploration.uniform_action(actions, noise / spread, inputs.mask)
+        action = jnp.where(warming_up, uniform, self.explore(network, seen, noise, spread))
+        return action[..., 0] if actions.is_one_index else action, noise, ()
 
 
 def _diagnostics(state: OffPolicyState, updates: Updates) -> Metrics:

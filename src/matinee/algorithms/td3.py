@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from matinee.algorithms.critic_losses import bellman_loss
 from matinee.algorithms.ddpg import DeterministicLearner
 from matinee.algorithms.learner import Context
 from matinee.algorithms.off_policy import Minibatch, every
@@ -18,7 +19,6 @@ from matinee.algorithms.off_policy_state import Learning
 from matinee.config.off_policy import TD3
 from matinee.networks.actor_q import ActorQ
 from matinee.networks.layers import Rng
-from matinee.ops.losses import td_loss
 from matinee.replay.buffer import Replay
 
 
@@ -52,7 +52,4 @@ class TD3Learner(DeterministicLearner[TD3], config=TD3):
     ) -> tuple[Array, Array]:
         """Regress both critics on y = r + γ min_i Q_θ′i(s′, ã), where ã is π_φ′(s′) smoothed."""
         next_action = self.smooth(targets.actor(batch.next_features), key)
-        next_q = targets.q_values(batch.next_features, next_action).min(axis=0)
-        return td_loss(
-            networks.q_values(batch.features, batch.action), batch.reward + batch.discount * next_q
-        )
+        return bellman_loss(networks, targets, batch, next_action)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from matinee.algorithms.learner import Context, Rollout
-from matinee.config.off_policy import D4PG
+from matinee.config.off_policy import OffPolicy
 from matinee.ops.returns import discounted_sums, horizon
 
 MARGIN = 0.2  # of the span of returns seen, left free at each end for better and worse ones
@@ -24,7 +24,7 @@ class ReturnsSeen(NamedTuple):
     def empty(cls, num_envs: int) -> Self:
         return cls(jnp.float32(0), jnp.float32(0), jnp.zeros((2, num_envs), jnp.float32))
 
-    def update(self, rollout: Rollout, context: Context, config: D4PG) -> ReturnsSeen:
+    def update(self, rollout: Rollout, context: Context, config: OffPolicy) -> ReturnsSeen:
         low, high, carried = jax.tree.map(lambda each: jnp.where(context.rescaled, 0, each), self)
         rewards = context.normalizers.tempered(rollout.reward, rollout.terminated, config.gamma)
         rewards = rollout.valid * context.normalizers.centered(rewards, rollout.discount(config))
@@ -37,8 +37,11 @@ class ReturnsSeen(NamedTuple):
         seen = jnp.where(rollout.valid, jnp.stack([returns, rewards]), 0)
         return ReturnsSeen(jnp.minimum(low, seen.min()), jnp.maximum(high, seen.max()), carried)
 
-    def value_range(self, config: D4PG, offset: Array | float) -> Array:
+    def value_range(self, config: OffPolicy, offset: Array | float, bonus: Array | float = 0.0) -> Array:
+        """The first and the last atom. `bonus` is what the targets add to each reward."""
         if config.value_min is not None:
             return jnp.array([config.value_min, config.value_max]) - offset
-        margin = jnp.where(self.high > self.low, MARGIN * (self.high - self.low), 1)
-        return jnp.stack([self.low - margin, self.high + margin])
+        added = bonus * horizon(config.gamma)
+        low, high = self.low + jnp.minimum(added, 0), self.high + jnp.maximum(added, 0)
+        margin = jnp.where(high > low, MARGIN * (high - low), 1)
+        return jnp.stack([low - margin, high + margin])

@@ -10,7 +10,7 @@ from typing import Any, Self
 from matinee.cli.flags import Parser
 from matinee.cli.streams import own_stdout
 from matinee.config.base import Config
-from matinee.config.catalog import ALGORITHMS, config_type
+from matinee.config.catalog import NAMES, config_types
 from matinee.config.env_record import last_name
 from matinee.config.file import ConfigFile
 from matinee.config.options import Options
@@ -22,7 +22,7 @@ def declare_request(parser: Parser, many: bool = False) -> None:
     """Declare the shared arguments after the command's own. With `many`, ALGO and ENV may be lists."""
     listed = ", or several with commas" if many else ""
     parser.usage = f"{parser.prog} ALGO ENV [options]"
-    parser.add("algorithm", f"One of {', '.join(ALGORITHMS)}{listed}.", "ALGO", nargs="?")
+    parser.add("algorithm", f"One of {', '.join(NAMES)}{listed}.", "ALGO", nargs="?")
     parser.add("env", f"A Gymnasium id, module:Id, file.py:Name or unity:PATH{listed}.", "ENV", nargs="?")
     parser.add("--out", "The folder to write. Default: one under runs/.", "DIR")
     parser.add("--config", "A TOML file of settings, which flags override.", "FILE")
@@ -38,7 +38,7 @@ def declare_request(parser: Parser, many: bool = False) -> None:
         parser.epilog = f"`{parser.prog} ALGO --help` lists an algorithm's settings."
     else:
         algorithms = word.split(",") if many and isinstance(word, str) else [word]
-    for kind in map(config_type, algorithms):
+    for kind in config_types(*algorithms):
         parser.add_config(f"{kind.__name__}'s settings [defaults, which a preset overrides]", kind())
     parser.set_defaults(prog=parser.prog, file=file, algorithms=algorithms)
 
@@ -54,7 +54,7 @@ def _algorithm_word(words: Sequence[str]) -> str | None:
     """The first word or, if flags come first, the first that names algorithms."""
     if words and not words[0].startswith("-"):
         return words[0]
-    return next((word for word in words if set(word.lower().split(",")) <= ALGORITHMS.keys()), None)
+    return next((word for word in words if set(word.lower().split(",")) <= set(NAMES)), None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,15 +71,16 @@ class Request:
         file: ConfigFile = arguments.file
         algorithms, flags = arguments.algorithms, arguments.settings
         if arguments.algorithm and arguments.algorithm.lower() != ",".join(algorithms).lower():
-            for name in arguments.algorithm.split(","):
-                config_type(name)  # refuses an unknown name
+            config_types(*arguments.algorithm.split(","))  # refuses an unknown name
             raise UsageError(f"Put {arguments.algorithm} first, as a flag's value also names an algorithm.")
         if not algorithms or not (arguments.env or file.env.name):
             raise UsageError(f"ALGO and ENV are required. See `{arguments.prog} --help`.")
-        kinds = [config_type(name) for name in algorithms]
-        if file.algorithm is not None and config_type(file.algorithm) not in kinds:
+        kinds = config_types(*algorithms)
+        if file.algorithm is not None and not set(config_types(file.algorithm)) <= set(kinds):
             raise UsageError(f"{file.path} is for {file.algorithm}, not {','.join(algorithms)}.")
 
+        if file.algorithm is not None and len(algorithms) == 1:  # with "auto", the file's algorithm stands
+            algorithms, kinds = [str(file.algorithm)], config_types(file.algorithm)
         settings = file.chosen(kinds)
         if settings.get("schedule_steps") and "steps" in settings and "steps" in flags:
             # A schedule as long as the file's budget follows a longer one.

@@ -10,7 +10,7 @@ import matinee as mt
 from matinee.cli.flags import Parser, read_grid
 from matinee.cli.request import Request, declare_request, study_folder
 from matinee.cli.streams import command_line
-from matinee.config.catalog import config_type
+from matinee.config.catalog import config_types
 from matinee.config.settings import COUNT, SEED
 
 
@@ -38,7 +38,7 @@ def sweep(arguments: Namespace) -> None:
     """Train every combination of some settings with several seeds. Run it again to finish or add to it."""
     request = Request.of(arguments)
     envs, seeds = request.env.split(","), _seeds(arguments.seeds)
-    grid = read_grid(arguments.grid, *map(config_type, request.algorithms))
+    grid = read_grid(arguments.grid, *config_types(*request.algorithms))
     if twice := grid.keys() & arguments.settings.keys():
         raise mt.UsageError(f"{min(twice)} is given both as a flag and in the grid.")
     grid |= {name: [value] for name, value in request.settings.items() if name not in grid}

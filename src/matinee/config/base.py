@@ -34,7 +34,9 @@ class Config(Settings):
         low=1,
         high=MAX_ROLLOUT,
     )
-    gamma: float = setting(0.99, "Discount per step.", low=0, high=1)
+    gamma: float | None = setting(
+        None, "Discount per step. None: follow the episodes, and how late their rewards come.", low=0, high=1
+    )
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", low=1, high=8192)
     critic_hidden: tuple[int, ...] | None = setting(
         None, "Widths of the critic's hidden layers. None: as the actor's.", low=1, high=8192

@@ -13,6 +13,17 @@ from matinee.errors import UsageError, suggestion
 ALGORITHMS: dict[str, type[Config]] = {
     algorithm.__name__.lower(): algorithm for algorithm in (A2C, PPO, TRPO, TNPG, DDPG, D4PG, TD3, SAC)
 }
+AUTO = "auto"
+NAMES = (AUTO, *ALGORITHMS)
+
+
+def is_auto(name: object) -> bool:
+    return isinstance(name, str) and name.lower() == AUTO
+
+
+def config_types(*names: object) -> list[type[Config]]:
+    """The config classes that any of these names may come to."""
+    return [kind for name in names for kind in ((SAC, PPO) if is_auto(name) else (config_type(name),))]
 
 
 def config_type(name: object) -> type[Config]:
@@ -21,8 +32,10 @@ def config_type(name: object) -> type[Config]:
         return ALGORITHMS[name.lower()]
     if isinstance(name, type) and issubclass(name, Config):
         raise UsageError(f"Pass an instance, {name.__name__}(), in place of the class {name.__name__}.")
-    hint = suggestion(str(name), ALGORITHMS)
-    raise UsageError(f"There is no algorithm {name!r}.{hint} The algorithms are {', '.join(ALGORITHMS)}.")
+    hint = suggestion(str(name), NAMES)
+    raise UsageError(
+        f"There is no algorithm {name!r}.{hint} The algorithms are {', '.join(ALGORITHMS)} and auto."
+    )
 
 
 @functools.cache

@@ -6,10 +6,12 @@ import math
 import warnings
 from typing import ClassVar, Literal, Self
 
+from matinee.aliases import Json
 from matinee.config.base import Config
 from matinee.config.settings import setting
 from matinee.errors import UsageError
 
+MOST_OPTIONS_WITH_ATOMS = 8
 LOWEST_ENTROPY = -3.5  # that of SAC's narrowest Gaussian
 # Pairs of the multiplications in a critic's pass over a minibatch, and the block size from there up.
 BLOCK_SIZES = ((8_000_000, 8), (300_000, 20))
@@ -21,6 +23,13 @@ class OffPolicy(Config):
 
     USUAL_ENVS: ClassVar[int] = 4
     USUAL_ROLLOUT: ClassVar[int] = 16
+    PLAIN: ClassVar[Json] = {
+        "layer_norm": False,
+        "actor_layer_norm": False,
+        "unit_weights": False,
+        "atoms": None,
+        "recency": None,
+    }
 
     steps: int = 50_000
     hidden: tuple[int, ...] = (128, 128)
@@ -51,8 +60,24 @@ class OffPolicy(Config):
     )
     noise: Literal["gaussian", "ou"] = setting("gaussian", "Independent noise, or Ornstein-Uhlenbeck.")
     ou_theta: float = setting(0.15, "Share of OU noise that fades at each step.", positive=True, high=1)
-    layer_norm: bool = setting(
-        False, "Normalise the critics' hidden layers, or the output of your own torso."
+    layer_norm: bool = setting(True, "Normalise the critics' hidden layers, or the output of your own torso.")
+    actor_layer_norm: bool = setting(True, "Normalise the actor's hidden layers.")
+    unit_weights: bool = setting(True, "In normalised layers, keep each unit's weights at a length of 1.")
+    atoms: int | None = setting(
+        32,
+        "Values that a critic's distribution is spread over. None, or more than "
+        f"{MOST_OPTIONS_WITH_ATOMS} discrete options: a plain critic.",
+        low=2,
+        high=1001,
+    )
+    value_min: float | None = setting(None, "The lowest atom, in reward units. None: follow the rewards.")
+    value_max: float | None = setting(None, "The highest atom, in reward units. None: follow the rewards.")
+    recency: float | None = setting(
+        2.0,
+        "How much replay favours recent steps, unless it is prioritised: half of the draws are from the "
+        "newest 1 / 2^recency of the buffer. None: evenly.",
+        low=1,
+        high=10,
     )
     action_layer: int = setting(0, "The critic's layer at which the action joins, from 0.", low=0)
     prioritized: bool = setting(False, "Replay transitions with large errors more often.")
@@ -69,6 +94,14 @@ class OffPolicy(Config):
         critic_layers = usual_layers if self.critic_hidden is None else self.critic_hidden
         if self.action_layer > 0 and self.action_layer >= len(critic_layers):
             raise UsageError(f"action_layer is {self.action_layer}, but the critic has no such hidden layer.")
+        low, high = self.value_min, self.value_max
+        if (low is None) != (high is None) or (low is not None and high is not None and low >= high):
+            raise UsageError(f"Give value_min below value_max, or neither, not {low} and {high}.")
+
+    @classmethod
+    def plain(cls, **settings: object) -> Self:
+        """A config without the parts that Matinee adds to the paper's networks, loss and replay."""
+        return cls(**cls.PLAIN | settings)
 
     @property
     def block_size(self) -> int:
@@ -129,22 +162,17 @@ class TD3(Deterministic):
 class D4PG(Deterministic):
     """DDPG with a categorical critic, n-step returns and prioritised replay."""
 
+    PLAIN: ClassVar[Json] = OffPolicy.PLAIN | {"atoms": 51}
+
     n_step: int = 5
     prioritized: bool = True
-    atoms: int = setting(51, "Values that the critic's distribution is spread over.", low=2, high=1001)
-    value_min: float | None = setting(None, "The lowest atom, in reward units. None: follow the rewards.")
-    value_max: float | None = setting(None, "The highest atom, in reward units. None: follow the rewards.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        low, high = self.value_min, self.value_max
-        if (low is None) != (high is None) or (low is not None and high is not None and low >= high):
-            raise UsageError(f"Give value_min below value_max, or neither, not {low} and {high}.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SAC(OffPolicy):
     """Soft actor-critic: a stochastic actor rewarded for entropy, with a learned temperature."""
+
+    PLAIN: ClassVar[Json] = OffPolicy.PLAIN | {"soft_values": True}
 
     initial_temperature: float = setting(
         0.01, "Starting weight of entropy, against rewards as normalised.", positive=True
@@ -152,6 +180,10 @@ class SAC(OffPolicy):
     target_entropy: float = setting(
         -1.0, f"The entropy to aim for, for each component of the action: from {LOWEST_ENTROPY}.", high=0.69
     )
+    choice_entropy: float = setting(
+        0.6, "The entropy to aim for in discrete choices, as a share of the most there can be.", low=0, high=1
+    )
+    soft_values: bool = setting(False, "Count future entropy in the critics' values, as the paper does.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -81,7 +81,6 @@ class PPO(Minibatched, JointLoss):
     USUAL_ROLLOUT: ClassVar[int] = 2048
     USUAL_BATCH: ClassVar[int] = 256
 
-    gamma: float = 0.98
     lam: float = 0.9
     entropy_coef: float = 0.01
     clip: float = setting(0.2, "How far the probability ratio may move from 1 and still gain.", positive=True)

@@ -145,6 +145,7 @@ class StepResult(NamedTuple):
     reward: Array
     terminated: Array
     truncated: Array
+    next_mask: Array | None = None
 
 
 def start(env: CompiledEnv, keys: Array) -> Slots:
@@ -197,7 +198,9 @@ class CompiledEnvs(NamedTuple):
         keys, fresh = drawn
         state, result = advance(self.env, state, self.spaces.actions.nest(actions), keys)
         done = result.terminated | result.truncated
-        return restart(done, fresh, state), done, result._replace(next_obs=self._parts(result.next_obs))
+        next_mask = next(iter(masks(self.env, state)), None) if self.with_masks else None
+        result = result._replace(next_obs=self._parts(result.next_obs), next_mask=next_mask)
+        return restart(done, fresh, state), done, result
 
     def _parts(self, obs: PyTree) -> Parts:
         layout = self.spaces.observations

@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -13,19 +13,28 @@ from gymnasium.vector import VectorEnv
 
 from matinee.aliases import Json
 from matinee.config.base import Config
-from matinee.config.catalog import config_type, tuned_settings
+from matinee.config.catalog import config_type, is_auto, tuned_settings
 from matinee.config.off_policy import OffPolicy
 from matinee.config.on_policy import Minibatched
+from matinee.envs.auto import pick
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.naming import UNITY, find_spec, names_a_file
-from matinee.envs.source import Source, open_env
+from matinee.envs.source import EnvLike, Source, open_env
 from matinee.errors import UsageError
 
 SHORTEST_ROLLOUT = 8  # steps: with very many environments, a rollout must still show consequences
 
 
 def preset(name: str, env: object = None, **overrides: object) -> Config:
-    """The settings of an algorithm that are tuned for `env`, else its defaults, with `overrides`."""
+    """The settings of an algorithm that are tuned for `env`, else its defaults, with `overrides`.
+
+    For "auto", they are what it picks.
+    """
+    if is_auto(name):
+        if env is None:
+            raise UsageError("auto picks its settings for an environment. Give one.")
+        with open_env(cast(EnvLike, env)) as source:
+            return pick(source, source.count_for(cast(int, overrides.get("num_envs"))), overrides).config
     config_type(name)
     if callable(env) and not isinstance(env, type | gym.Env | VectorEnv | CompiledEnv):
         # Only making it shows whether a function makes a registered environment.

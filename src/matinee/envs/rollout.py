@@ -23,6 +23,7 @@ class Rollout(NamedTuple):
     truncated: Array
     next_obs: Parts  # where the action led, also when that ended the episode
     valid: Array  # False in a row that is no real transition
+    next_mask: Array | None = None  # the actions allowed at `next_obs`, if `obs` has a mask
 
     @property
     def done(self) -> Array:

@@ -29,6 +29,7 @@ from matinee.envs.infos import info_key
 from matinee.envs.look.bounds import doubtful_entries, look_at_bounds
 from matinee.envs.look.copies import Copies, look_at_copies, look_in_worker
 from matinee.envs.look.observations import is_doubtful, look_at_observations
+from matinee.envs.look.signals import Signals, look_at_signals
 from matinee.envs.twins import twin_of
 from matinee.envs.vector import VectorEnvironment, with_traceback
 from matinee.errors import UsageError, import_extra, suggestion
@@ -88,9 +89,20 @@ class Source:
         findings, self.gives_masks = look_at_observations(envs)
         if bounds_in_doubt:
             findings = dataclasses.replace(findings, units=look_at_bounds(envs, findings))
+        self._end_a_look()
+        return declared.with_findings(findings)
+
+    @functools.cached_property
+    def signals(self) -> Signals:
+        """What another look shows, which only "auto" needs."""
+        spaces = self.spaces.exact()
+        signals = look_at_signals(self._in_this_process(self.own_count or 1, spaces, ()), spaces)
+        self._end_a_look()
+        return signals
+
+    def _end_a_look(self) -> None:
         if self._can_be_copied and not _is_built_in(self.first):
             self.close()  # training gets a copy that nothing has touched
-        return declared.with_findings(findings)
 
     @property
     def copies(self) -> Copies:

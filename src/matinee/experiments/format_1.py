@@ -12,6 +12,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
+from matinee.aliases import Json
 from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord, steady_repr
 from matinee.config.off_policy import OffPolicy
@@ -29,10 +30,15 @@ def old_identity(env: EnvRecord) -> str:
 
 def old_config(config: Config) -> Config:
     """The config without what the defaults have gained since."""
-    if isinstance(config, OffPolicy) and config.lane_updates == config.replace(lane_updates=None).block_size:
-        return config.replace(lane_updates=0)
-    is_default = isinstance(config, PPO) and config.barrier_coef == PPO.barrier_coef
-    return config.replace(barrier_coef=None) if is_default else config
+    old: Json = {"gamma": 0.99}
+    if isinstance(config, PPO):
+        old = {"gamma": 0.98, "barrier_coef": None}
+    if isinstance(config, OffPolicy):
+        old |= config.PLAIN
+        if config.lane_updates == config.replace(lane_updates=None).block_size:
+            config = config.replace(lane_updates=0)
+    at_default = [name for name in old if getattr(config, name) == getattr(type(config), name)]
+    return config.replace(**{name: old[name] for name in at_default})
 
 
 def is_the_same(source: Source, samples: dict[str, list[float]]) -> bool:

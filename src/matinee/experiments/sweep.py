@@ -10,11 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from matinee.api import Preset, configure, kind_of, read_options
+from matinee.api import Preset, configure, kinds_of, read_options
 from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
-from matinee.config.settings import COUNT, SEED, setting_named, settings_of
+from matinee.config.settings import COUNT, SEED, setting_named, settings_of_all
 from matinee.envs.naming import pinned
 from matinee.envs.source import Backend, EnvLike, Source, open_env
 from matinee.errors import UsageError
@@ -170,7 +170,7 @@ def _axes(grid: Mapping[str, Iterable[Any]] | None, algorithms: Sequence[Algorit
     if not isinstance(grid, Mapping | None):
         raise UsageError(f"grid must be a dictionary such as {{'lam': [0.9, 1]}}, not {grid!r}.")
     for name in grid or {}:
-        setting_named(name, *map(kind_of, algorithms))
+        setting_named(name, *(kind for algorithm in algorithms for kind in kinds_of(algorithm)))
     return {name: _listed(f"grid[{name!r}]", values) for name, values in (grid or {}).items()}
 
 
@@ -183,7 +183,7 @@ def _configs(
 ) -> list[Config]:
     configs = []
     for algorithm in algorithms:
-        own = {name: values for name, values in axes.items() if name in settings_of(kind_of(algorithm))}
+        own = {name: values for name, values in axes.items() if name in settings_of_all(*kinds_of(algorithm))}
         for values in itertools.product(*own.values()):
             changes = dict(zip(own, values, strict=True))
             if isinstance(algorithm, Config):

@@ -10,7 +10,9 @@ from jax import Array
 from jaxtyping import PyTree
 
 from matinee.networks.agent import Networks
+from matinee.networks.choices import MixedActor, Query, query
 from matinee.networks.encoder import Encoder, for_critic, private_encoder
+from matinee.networks.heads import squashed
 from matinee.networks.inputs import Features, Inputs, named
 from matinee.networks.layers import Architecture, Linear, Rng, Torso, Weights, make_torso, uniform
 from matinee.networks.memory import Memory
@@ -18,7 +20,6 @@ from matinee.ops.distributions import Gaussian, SquashedGaussian
 from matinee.spaces import Spaces
 
 HIDDEN, HEAD = uniform(), uniform(3e-3)
-MIN_LOG_STD, MAX_LOG_STD = -5.0, 2.0
 
 
 class DeterministicActor(eqx.Module):
@@ -42,7 +43,7 @@ class SquashedActor(eqx.Module):
     log_temperature: Weights
 
     def __call__(self, features: Features) -> SquashedGaussian:
-        return _squashed(self.head(self.torso(named(features).shared)))
+        return squashed(self.head(self.torso(named(features).shared)))
 
     def draw(self, features: Features, key: Array) -> tuple[Array, Array]:
         """An action for each row of a minibatch, and its log-probability.
@@ -51,23 +52,20 @@ class SquashedActor(eqx.Module):
         """
         outputs = self.head(self.torso(named(features).shared)).T
         noise = jax.random.normal(key, (len(outputs) // 2, outputs.shape[1]), jnp.float32)
-        return jax.vmap(_draw, in_axes=1)(outputs, noise)
+        actions, log_probs = jax.vmap(_draw, in_axes=1, out_axes=(1, 0))(outputs, noise)
+        # A product turns them back. XLA would fuse a transpose, and all the above, into one scalar loop.
+        return jnp.tensordot(actions, jnp.eye(len(actions), dtype=jnp.float32), (0, 0)), log_probs
 
 
 def _draw(output: Array, noise: Array) -> tuple[Array, Array]:
-    return _squashed(output).sample_with_log_prob(noise)
-
-
-def _squashed(output: Array) -> SquashedGaussian:
-    half = output.shape[-1] // 2  # the gradient of `jnp.split` would not be vectorised
-    mean, spread = output[..., :half], output[..., half:]
-    # A smooth limit, as clipping would leave no gradient to come back by. An output of 0 means σ ≈ 1.
-    log_std = MIN_LOG_STD + (MAX_LOG_STD - MIN_LOG_STD) * jax.nn.sigmoid(spread + 0.9)
-    return SquashedGaussian(Gaussian(mean, log_std))
+    return squashed(output).sample_with_log_prob(noise)
 
 
 class QCritic(eqx.Module):
-    """One output for each atom: Q(s, a) if there is one atom, and otherwise logits."""
+    """One output for each atom: Q(s, a) if there is one atom, and otherwise logits.
+
+    Discrete actions come as a `Query`, and then the head has such outputs for each option.
+    """
 
     before_action: Torso
     torso: Torso
@@ -81,19 +79,30 @@ class QCritic(eqx.Module):
         below = dataclasses.replace(architecture, hidden=hidden[:split], network="mlp")
         above = dataclasses.replace(architecture, hidden=hidden[split:])
         self.before_action, width = make_torso(rng, inputs, below, HIDDEN)
-        self.torso, width = make_torso(rng, width + spaces.actions.size, above, HIDDEN)
-        self.head = Linear(rng, width, architecture.atoms, HEAD)
+        actions = spaces.actions
+        known = actions.size if len(actions.counts) > 1 else actions.num_amounts
+        self.torso, width = make_torso(rng, width + known, above, HIDDEN)
+        self.head = Linear(rng, width, architecture.atoms * (1 + actions.num_logits), HEAD)
 
-    def __call__(self, features: Features, action: Array) -> Array:
+    def __call__(self, features: Features, action: Array | Query) -> Array:
+        if isinstance(action, Query):
+            return (self.of_options(features, action) * action.option[..., None]).sum(axis=-2)
         state = self.before_action(for_critic(named(features).shared, self.encoder, features))
         return self.head(self.torso(jnp.concatenate([state, action], axis=-1)))
+
+    def of_options(self, features: Features, action: Query) -> Array:
+        """With the shape (..., options, atoms). Only the options of the choice asked about count."""
+        *batch_shape, options = action.option.shape
+        outputs = self(features, action.known).reshape(*batch_shape, 1 + options, -1)
+        # The first is common to all, so each option learns only how it differs (Wang et al. 2016).
+        return outputs[..., :1, :] + outputs[..., 1:, :]
 
 
 class ActorQ(Networks):
     """The actor and the critics all read what `encoder` gives, and only the critics' loss trains it."""
 
     encoder: Encoder
-    actor: PyTree  # a DeterministicActor or a SquashedActor
+    actor: PyTree  # a DeterministicActor, a SquashedActor or a MixedActor
     critics: tuple[QCritic, ...]
     noise_scale: Weights | None  # the spread of a deterministic actor's exploration
     value_range: Weights | None  # a categorical critic's first and last atom
@@ -103,18 +112,20 @@ class ActorQ(Networks):
         self, rng: Rng, spaces: Spaces, architecture: Architecture, exploration: float = 1.0
     ) -> None:
         """`exploration` is a deterministic actor's noise, or a squashed actor's temperature."""
-        plain = dataclasses.replace(architecture, layer_norm=False)
+        of_actor = dataclasses.replace(architecture, layer_norm=architecture.actor_layer_norm)
         self.encoder = Encoder(rng, spaces.observations.shared_view)
-        inputs, actions = self.encoder.size, spaces.actions.size
-        torso, width = make_torso(rng, inputs, plain, HIDDEN)
+        inputs, actions = self.encoder.size, spaces.actions
+        torso, width = make_torso(rng, inputs, of_actor, HIDDEN)
         if architecture.kind == "squashed":
-            head = Linear(rng, width, 2 * actions, HEAD)
-            self.actor, self.noise_scale = (
-                SquashedActor(torso, head, np.array(np.log(exploration), np.float32)),
-                None,
-            )
+            head = Linear(rng, width, actions.num_logits + 2 * actions.num_amounts, HEAD)
+            log_temperature = np.array(np.log(exploration), np.float32)
+            self.noise_scale = None
+            if actions.counts:
+                self.actor = MixedActor(torso, head, np.full(2, log_temperature), tuple(actions.counts))
+            else:
+                self.actor = SquashedActor(torso, head, log_temperature)
         else:
-            head = Linear(rng, width, actions, HEAD)
+            head = Linear(rng, width, actions.size, HEAD)
             self.actor, self.noise_scale = DeterministicActor(torso, head), np.array(exploration, np.float32)
         self.critics = tuple(
             QCritic(rng, inputs, spaces, architecture.of_critic) for _ in range(architecture.critics)
@@ -131,7 +142,7 @@ class ActorQ(Networks):
         """The value that a critic's output stands for."""
         return output[..., 0] if self.value_range is None else (jax.nn.softmax(output) * self.atoms).sum(-1)
 
-    def q_values(self, features: Features, action: Array) -> Array:
+    def q_values(self, features: Features, action: Array | Query) -> Array:
         """Each critic's Q(s, a), stacked on a new first axis."""
         return jnp.stack([self.expectation(critic(features, action)) for critic in self.critics])
 
@@ -145,4 +156,8 @@ class ActorQ(Networks):
         seen = self.encoded(features)
         output = self.actor(seen)
         policy = output if self.noise_scale is None else Gaussian(output, jnp.log(self.noise_scale))
-        return policy, self.q_values(seen, policy.mode()).min(axis=0), None
+        action = policy.mode()
+        if isinstance(self.actor, MixedActor):
+            policy = self.actor.simplified(policy)
+            action = query(self.actor.counts, action, jnp.zeros(action.shape[:-1], jnp.int32))
+        return policy, self.q_values(seen, action).min(axis=0), None

@@ -1,33 +1,54 @@
 """The distribution that an action space calls for, and the noise to sample it with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from matinee.ops.distributions import FORBIDDEN, Categorical, Gaussian, Product
+from matinee.ops.distributions import FORBIDDEN, Categorical, Gaussian, Product, SquashedGaussian
 from matinee.spaces.actions import Actions
 
 Distribution = Categorical | Gaussian | Product
+
+MIN_LOG_STD, MAX_LOG_STD = -5.0, 2.0
 
 
 def distribution(actions: Actions, output: Array, log_std: Array, mask: Array | None) -> Distribution:
     """From a head's output: the logits, and then the means."""
     logits, means = output[..., : actions.num_logits], output[..., actions.num_logits :]
-    if mask is not None:
-        logits = jnp.where(mask, logits, FORBIDDEN)
     if actions.is_one_index:
-        return Categorical(logits)
+        return Categorical(_masked(logits, mask))
     if not actions.counts:
         return Gaussian(means, log_std)
-    offered = np.arange(max(actions.counts)) < np.array(actions.counts)[:, None]
+    return Product(categories(actions.counts, logits, mask), Gaussian(means, log_std))
+
+
+def _masked(logits: Array, mask: Array | None) -> Array:
+    return logits if mask is None else jnp.where(mask, logits, FORBIDDEN)
+
+
+def categories(counts: Sequence[int], logits: Array, mask: Array | None) -> Categorical:
+    """Several choices at once, from all their logits end to end."""
+    return Categorical(by_choice(counts, _masked(logits, mask), FORBIDDEN))
+
+
+def by_choice(counts: Sequence[int], entries: Array, filling: float) -> Array:
+    """From an entry for each option, to a row for each choice. Rows with fewer options are filled up."""
+    offered = np.arange(max(counts)) < np.array(counts)[:, None]
     if offered.all():
-        table = logits.reshape(logits.shape[:-1] + offered.shape)
-    else:
-        table = jnp.where(offered, logits[..., offered.cumsum().reshape(offered.shape) - 1], FORBIDDEN)
-    return Product(Categorical(table), Gaussian(means, log_std))
+        return entries.reshape(entries.shape[:-1] + offered.shape)
+    return jnp.where(offered, entries[..., offered.cumsum().reshape(offered.shape) - 1], filling)
+
+
+def squashed(output: Array) -> SquashedGaussian:
+    """From a head's output: the means, and then the spreads."""
+    half = output.shape[-1] // 2  # the gradient of `jnp.split` would not be vectorised
+    mean, spread = output[..., :half], output[..., half:]
+    # A smooth limit, as clipping would leave no gradient to come back by. An output of 0 means σ ≈ 1.
+    log_std = MIN_LOG_STD + (MAX_LOG_STD - MIN_LOG_STD) * jax.nn.sigmoid(spread + 0.9)
+    return SquashedGaussian(Gaussian(mean, log_std))
 
 
 def noise_sizes(actions: Actions) -> tuple[int, int]:

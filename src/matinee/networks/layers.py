@@ -62,6 +62,7 @@ class Architecture:
     critics: int = 1
     atoms: int = 1
     layer_norm: bool = False
+    actor_layer_norm: bool = False
     action_layer: int = 0
 
     @property
@@ -80,6 +81,7 @@ class Architecture:
             "activation",
             "shared",
             "layer_norm",
+            "actor_layer_norm",
             "action_layer",
         ):
             known[name].check(name, getattr(self, name))
@@ -146,12 +148,16 @@ class Linear(eqx.Module):
     weight: Weights
     bias: Weights
 
-    def __init__(self, rng: Rng, inputs: int, outputs: int, initializer: Initializer) -> None:
+    def __init__(
+        self, rng: Rng, inputs: int, outputs: int, initializer: Initializer, random_bias: bool = False
+    ) -> None:
         self.bias = np.zeros(outputs, np.float32)
         if rng is None:
             self.weight = np.broadcast_to(np.float32(0), (inputs, outputs))
         else:
             self.weight = np.ascontiguousarray(initializer(rng, inputs, outputs), np.float32)
+            if random_bias:
+                self.bias = np.float32(initializer(rng, inputs, outputs)[0])
 
     def __call__(self, x: Array) -> Array:
         return _matmul(x, jnp.asarray(self.weight)) + jnp.asarray(self.bias)
@@ -169,6 +175,26 @@ class MLP(eqx.Module):
                 x = jax.nn.standardize(x, epsilon=1e-5)
             x = ACTIVATIONS[self.activation](x)
         return x
+
+
+def with_unit_weights[Tree](tree: Tree) -> Tree:
+    """In each normalised layer, scale every unit's weights and bias to a length of 1 (Lyle et al. 2024).
+
+    The size of such weights changes no output. But they grow with training, which shrinks each step's effect.
+    """
+
+    def scaled(layer: Linear) -> Linear:
+        factor = jax.lax.rsqrt(jnp.square(layer.weight).sum(axis=0) + jnp.square(layer.bias) + 1e-12)
+        rescaled: Linear = jax.tree.map(lambda array: array * factor, layer)
+        return rescaled
+
+    def of_part(part: PyTree) -> PyTree:
+        if isinstance(part, MLP) and part.layer_norm:
+            return dataclasses.replace(part, layers=tuple(map(scaled, part.layers)))
+        return part
+
+    changed: Tree = jax.tree.map(of_part, tree, is_leaf=lambda part: isinstance(part, MLP))
+    return changed
 
 
 class CustomTorso(eqx.Module):
@@ -194,7 +220,11 @@ def make_torso(
     """The layers below a head, and the width of their output."""
     if isinstance(architecture.network, str):
         widths = (inputs, *architecture.hidden)
-        layers = tuple(Linear(rng, *shape, initializer) for shape in itertools.pairwise(widths))
+        # With biases of 0, a normalised layer could not tell an input from its double.
+        layers = tuple(
+            Linear(rng, inputs, outputs, initializer, random_bias=architecture.layer_norm)
+            for inputs, outputs in itertools.pairwise(widths)
+        )
         return MLP(layers, architecture.activation, architecture.layer_norm), widths[-1]
     key = jax.random.key(0 if rng is None else rng.integers(2**31))
     try:

@@ -22,6 +22,8 @@ SPARE_BYTES = 2**28  # ...but never by more than this
 
 
 class Transitions(NamedTuple):
+    """With discrete actions, both observations are followed by their masks."""
+
     obs: Parts
     action: Array
     reward: Array
@@ -56,11 +58,12 @@ class Replay(NamedTuple):
         def zeros(*shape: int, dtype: jax.typing.DTypeLike = jnp.float32) -> Array:
             return jnp.zeros((capacity, *shape), dtype)
 
-        obs, next_obs = (
-            tuple(zeros(*part.shape, dtype=part.dtype) for part in spaces.observations.parts)
-            for _ in range(2)
-        )
-        data = Transitions(obs, zeros(spaces.actions.size), zeros(), zeros(dtype=jnp.uint8), next_obs)
+        def observations() -> Parts:
+            parts = tuple(zeros(*part.shape, dtype=part.dtype) for part in spaces.observations.parts)
+            return (*parts, zeros(spaces.actions.num_logits, dtype=bool)) if spaces.actions.counts else parts
+
+        actions = zeros(spaces.actions.choice_size)
+        data = Transitions(observations(), actions, zeros(), zeros(dtype=jnp.uint8), observations())
         return cls(data, jnp.int32(0), jnp.int32(0))
 
     @property
@@ -72,9 +75,13 @@ class Replay(NamedTuple):
 
     def insert(self, rollout: Rollout) -> Replay:
         flags = TERMINATED * rollout.terminated + ENDED * rollout.done + VALID * rollout.valid
-        new = Transitions(
-            rollout.obs, rollout.action, rollout.reward, flags.astype(jnp.uint8), rollout.next_obs
-        )
+        obs, next_obs = rollout.obs, rollout.next_obs
+        if rollout.next_mask is not None:
+            next_obs = (*next_obs, rollout.next_mask)
+        elif len(obs) < len(self.data.obs):
+            all_allowed = jnp.ones((flags.size, self.data.obs[-1].shape[-1]), bool)
+            obs, next_obs = (*obs, all_allowed), (*next_obs, all_allowed)
+        new = Transitions(obs, jnp.float32(rollout.action), rollout.reward, jnp.uint8(flags), next_obs)
         count, indices = flags.size, self.next_indices(flags.size)
 
         def write(ring: Array, rows: Array) -> Array:
@@ -97,6 +104,11 @@ class Replay(NamedTuple):
 
     def uniform_indices(self, key: Array, count: int) -> Array:
         return (jax.random.bits(key, (count,), jnp.uint32) % self.size.astype(jnp.uint32)).astype(jnp.int32)
+
+    def recent_indices(self, key: Array, count: int, recency: float) -> Array:
+        """Each one's age, as a share of the buffer, is a uniform draw to the power `recency`."""
+        age = self.size * jax.random.uniform(key, (count,), jnp.float32) ** recency
+        return (self.cursor - 1 - age.astype(jnp.int32)) % self.size
 
     def windows(
         self,
@@ -136,7 +148,7 @@ class Replay(NamedTuple):
 
 
 def row_bytes(spaces: Spaces) -> int:
-    return 2 * spaces.observations.nbytes + 4 * spaces.actions.size + 5
+    return 2 * (spaces.observations.nbytes + spaces.actions.num_logits) + 4 * spaces.actions.choice_size + 5
 
 
 def capacity_for(config: OffPolicy, spaces: Spaces) -> int:

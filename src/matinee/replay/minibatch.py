@@ -1,10 +1,11 @@
-"""Drawing a minibatch from the buffer, uniformly or by priority, as the networks see it."""
+"""Drawing a minibatch from the buffer, evenly, by recency or by priority, as the networks see it."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from matinee.config.off_policy import OffPolicy
 from matinee.networks.inputs import Features
@@ -17,7 +18,7 @@ class Minibatch(NamedTuple):
     """n-step transitions. A critic's target is reward + discount · V(next)."""
 
     features: Features
-    action: Array
+    action: PyTree  # as `act` chose it
     reward: Array
     discount: Array
     next_features: Features
@@ -35,10 +36,13 @@ class Minibatch(NamedTuple):
 def draw_minibatch(
     replay: Replay, priorities: Priorities | None, normalizers: Normalizers, config: OffPolicy, key: Array
 ) -> Minibatch:
-    if priorities is None:
-        indices, weights = replay.uniform_indices(key, config.batch_size), jnp.float32(1)
-    else:
+    weights = jnp.float32(1)
+    if priorities is not None:
         indices, weights = priorities.sample(key, config.batch_size, config.priority_beta)
+    elif config.recency is not None:
+        indices = replay.recent_indices(key, config.batch_size, config.recency)
+    else:
+        indices = replay.uniform_indices(key, config.batch_size)
     num_envs = config.rollout_shape[1]
     rows = replay.windows(
         indices, num_envs, config.n_step, config.gamma, config.bootstrap_time_limit, normalizers.tempering

@@ -37,6 +37,7 @@ class Actions(Nest):
         high = np.concatenate([[], *(box.high.ravel() for box in boxes)])
         self.num_logits, self.num_amounts = sum(self.counts), low.size
         self.size = self.num_logits + self.num_amounts
+        self.choice_size = len(self.counts) + self.num_amounts
         self.is_one_index = len(self.counts) == 1 and not self.num_amounts
         if not self.size:
             raise UsageError(f"The action space {space} is empty.")

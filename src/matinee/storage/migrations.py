@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import jax.numpy as jnp
 import numpy as np
 
+from matinee.algorithms.horizon import Horizon
 from matinee.algorithms.scaling import LONGEST_STRETCH, SHORTEST_STRETCH, STRETCHES, Monitors
 from matinee.aliases import Json
 from matinee.config.off_policy import LOWEST_ENTROPY
@@ -23,6 +24,9 @@ def settings_from_1(settings: Json) -> Json:
         changed["layer_norm"] = False  # it had no effect on a torso of the user's
     if "replay_size" in changed:
         changed["lane_updates"] = 0  # it goes on in the order in which it began
+        changed |= {"actor_layer_norm": False, "unit_weights": False}
+    if "target_entropy" in changed:
+        changed["soft_values"] = True
     if isinstance(changed.get("target_entropy"), float):
         changed["target_entropy"] = max(changed["target_entropy"], LOWEST_ENTROPY)
     return changed
@@ -77,7 +81,7 @@ def state_from_1(state: Mapping[str, np.ndarray], settings: Json, steps: int) ->
 
 
 def _new_monitors(state: Mapping[str, np.ndarray], settings: Json, steps: int) -> Tensors:
-    """Monitors of outliers that have seen nothing, at the start of a stretch."""
+    """Monitors of outliers that have seen nothing, at the start of a stretch, and likewise a horizon."""
     mean = state.get("training.normalizers.observations.moments.mean")
     rollout_size = settings["num_envs"] * settings["rollout_steps"]
     before = min(max(steps // rollout_size, 1), STRETCHES * LONGEST_STRETCH)
@@ -89,4 +93,4 @@ def _new_monitors(state: Mapping[str, np.ndarray], settings: Json, steps: int) -
         before=jnp.int32(before),
         period=jnp.float32(0),
     )
-    return to_arrays({"training": {"watch": monitors}})
+    return to_arrays({"training": {"watch": monitors, "horizon": Horizon.empty(settings["num_envs"])}})

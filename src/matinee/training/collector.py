@@ -140,4 +140,6 @@ class Collector:
             log.next_obs,
             log.valid,
         ]
+        if self._takes_masks:  # none is asked for as an episode ends, so there the last one stands in
+            outcomes.append(np.where(log.restarted[..., None], log.mask[:-1], log.mask[1:]))
         return Rollout(obs, action, extras, *outcomes)

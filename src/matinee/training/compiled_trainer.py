@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
-from matinee.algorithms.learner import Context, Rollout
+from matinee.algorithms.learner import Rollout
 from matinee.envs import compiled
 from matinee.envs.compiled import MASK_METHOD, CompiledEnv, CompiledEnvs, Slots, Static
 from matinee.envs.rollout import roll_out
@@ -30,8 +30,8 @@ from matinee.training.program import (
     TrainingState,
     acting,
     initial_state,
+    learn_from,
     resumed_state,
-    with_normalizers,
 )
 from matinee.training.resources import wants_two_cores
 from matinee.training.trainer import MetricsRow, Trace, Trainer, as_row, by_name, chunk_capacity
@@ -75,11 +75,11 @@ def iteration(
     program: Program,
     env: Static,
     constants: Constants,
-    learn: Callable[[PyTree, Rollout, Context], tuple[PyTree, PyTree]],
     running: tuple[TrainingState, Slots],
     progress: Array,
+    in_lanes: bool = False,
 ) -> tuple[tuple[TrainingState, Slots], Entry, PyTree]:
-    """Collect one rollout, and hand it to `learn`, which on two cores only prepares the updates."""
+    """Collect one rollout, and learn from it, or `in_lanes` only prepare the updates."""
     learner, (state, slots) = program.learner(constants.hyperparameters), running
     envs = CompiledEnvs(env.join(constants.env_arrays), learner.spaces, learner.USES_MASKS)
     shape = learner.config.rollout_shape
@@ -93,8 +93,9 @@ def iteration(
         shape[0],
     )
     rollout = Rollout(obs, action, extras, **outcome._asdict(), valid=jnp.ones(shape, bool))
-    state, result = with_normalizers(
-        learner.config, learn, state._replace(key=key, carry=carry), rollout, learn_key, progress
+    state = state._replace(key=key, carry=carry)
+    state, result = learn_from(
+        program, constants.hyperparameters, state, rollout, learn_key, progress, in_lanes
     )
     return (state, slots), Entry(rollout.reward, rollout.done, faults.find(learner.spaces, rollout)), result
 
@@ -106,8 +107,7 @@ def chunk(
 
     @jax.jit  # so that finding the log's shapes does not trace it twice
     def once(running: PyTree, progress: Array) -> tuple[PyTree, PyTree]:
-        learn = program.learner(constants.hyperparameters).learn
-        running, entry, metrics = iteration(program, env, constants, learn, running, progress)
+        running, entry, metrics = iteration(program, env, constants, running, progress)
         return running, (entry, as_row(metrics))
 
     def logged(index: Array, carried: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
@@ -128,8 +128,9 @@ def _until_the_lanes(
     program: Program, env: Static, constants: Constants, running: Running, progress: Array
 ) -> tuple[Running, Entry, Prepared]:
     """One iteration, up to where the actor's updates and the critic's part ways."""
-    lanes, unpacked = lanes_of(program, constants.hyperparameters), (running[0].unpack(), running[1].unpack())
-    (state, slots), entry, work = iteration(program, env, constants, lanes.prepare, unpacked, progress)
+    unpacked = running[0].unpack(), running[1].unpack()
+    (state, slots), entry, work = iteration(program, env, constants, unpacked, progress, in_lanes=True)
+    lanes = lanes_of(program, constants.hyperparameters, state)
     return (pack(state), pack(slots)), entry, (pack(work), lanes.blocks(work))
 
 

@@ -1,6 +1,7 @@
 """Saying what Matinee made of an environment, before `train` begins and in `check`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,16 +11,25 @@ from matinee.envs.source import Source
 from matinee.spaces import Spaces
 
 
-def introduction(config: Config, settings: str, source: Source) -> list[str]:
-    """Two or three lines. `settings` says where the config came from."""
+class Explained(NamedTuple):
+    config: Config
+    origin: str  # such as "the preset for Hopper-v5"
+    reasons: Sequence[str] = ()  # for what "auto" picked
+
+
+def introduction(settings: Explained, source: Source) -> list[str]:
+    """Two to four lines."""
+    config = settings.config
     spaces, name = source.spaces.seen_by(config.network, config.critic_only), type(config).__name__
     kind = {"compiled": "compiled ", "envpool": "EnvPool "}.get(source.record.backend, "")
     copies = _counted(config.rollout_shape[1], f"{kind}copy", f"{kind}copies")
     masks = "action masks are obeyed" if source.gives_masks or spaces.findings.mask else "no action masks"
     lines = [
-        f"{name} on {source.record.name} with {settings}: {config.steps:,} steps in {copies}.",
+        f"{name} on {source.record.name} with {settings.origin}: {config.steps:,} steps in {copies}.",
         f"{_network(config)} reads {_inputs(spaces)}" + (f"; {masks}." if spaces.actions.counts else "."),
     ]
+    if settings.reasons:
+        lines.append(f"Picked: {'; '.join(settings.reasons)}.")
     adapted = [*_adaptations(spaces, source, config.rollout_shape[1])]
     return [*lines, f"Adapted: {'; '.join(adapted)}."] if adapted else lines
 

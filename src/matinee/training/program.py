@@ -13,7 +13,9 @@ from jax import Array
 from jaxtyping import PyTree
 
 from matinee.algorithms import scaling
-from matinee.algorithms.learner import AnyLearner, Context, Rollout
+from matinee.algorithms.horizon import Horizon
+from matinee.algorithms.lanes import Lanes
+from matinee.algorithms.learner import AnyLearner, Context, Metrics, Rollout
 from matinee.algorithms.registry import learner_type
 from matinee.config.base import Config
 from matinee.config.settings import settings_of
@@ -37,6 +39,7 @@ class TrainingState(NamedTuple):
     discounted: Array  # each environment's discounted rewards so far, for the reward scale
     carry: PyTree  # each environment's memory or noise
     key: Array
+    horizon: Horizon
 
 
 def _unchecked(config: Config, changes: Mapping[str, object]) -> Config:
@@ -84,9 +87,20 @@ class Program:
         """A config's floats as one array."""
         return np.array([getattr(config, name) for name in self.traced], np.float32)
 
-    def learner(self, hyperparameters: Array | np.ndarray) -> AnyLearner:
-        config = _unchecked(self.config, dict(zip(self.traced, hyperparameters, strict=True)))
-        return self.algorithm(config, self.spaces, self.capacity)
+    def learner(self, hyperparameters: Array | np.ndarray, horizon: Horizon | None = None) -> AnyLearner:
+        """Its config's `gamma` is always a number: the user's, or else what the horizon has come to."""
+        floats = dict(zip(self.traced, hyperparameters, strict=True))
+        if self.chooses_gamma:
+            floats["gamma"] = (horizon or Horizon.empty(0)).gamma
+        return self.algorithm(_unchecked(self.config, floats), self.spaces, self.capacity)
+
+    @property
+    def chooses_gamma(self) -> bool:
+        return "gamma" not in self.traced
+
+    def diagnostics(self, state: TrainingState, metrics: Metrics) -> Metrics:
+        """The learner's, and the discount if that is being chosen."""
+        return metrics | {"gamma": state.horizon.gamma} if self.chooses_gamma else metrics
 
     def compile[Result](
         self,
@@ -118,12 +132,15 @@ def initial_state(learner: AnyLearner, networks: Networks, key_data: Array) -> T
         jnp.zeros(config.num_envs, jnp.float32),
         learner.initial_carry(),
         jax.random.wrap_key_data(key_data, impl=KEY_KIND),
+        Horizon.empty(config.num_envs),
     )
 
 
 def resumed_state(learner: AnyLearner, state: TrainingState, new_episodes: bool) -> TrainingState:
     if new_episodes:
-        state = state._replace(discounted=jnp.zeros_like(state.discounted), carry=learner.initial_carry())
+        discounted, running = jax.tree.map(jnp.zeros_like, (state.discounted, state.horizon.running))
+        horizon = state.horizon._replace(running=running)
+        state = state._replace(discounted=discounted, carry=learner.initial_carry(), horizon=horizon)
     return state._replace(algorithm=learner.resumed(state.algorithm, new_episodes))
 
 
@@ -137,28 +154,41 @@ def acting(learner: AnyLearner, actor: PyTree, normalizers: Normalizers) -> Act:
     return act
 
 
-def with_normalizers[Result](
-    config: Config,
-    learn: Callable[[PyTree, Rollout, Context], tuple[PyTree, Result]],
+def learn_from(
+    program: Program,
+    hyperparameters: Array,
     state: TrainingState,
     rollout: Rollout,
     key: Array,
     progress: Array,
-) -> tuple[TrainingState, Result]:
-    """Call `learn` on a rollout, and move the normalisers around it. `progress` runs from 0 to 1.
+    in_lanes: bool = False,
+) -> tuple[TrainingState, PyTree]:
+    """Learn from a rollout, and move the horizon and the normalisers. `progress` runs from 0 to 1.
 
-    `learn` is the learner's own, or on two cores its `prepare`, after which `TwoCores` makes the updates.
+    Also gives the diagnostics. `in_lanes`, it only prepares, and gives the work that `TwoCores` is to do.
     Learning sees observations exactly as acting did, so their statistics move only afterwards.
     Acting never reads the reward scale, so that moves first, and suits even the first rollout.
     """
+    if program.chooses_gamma:
+        rewards = state.normalizers.tempered(rollout.reward, rollout.terminated, state.horizon.gamma)
+        state = state._replace(horizon=state.horizon.update(rollout, rewards))
+    learner = program.learner(hyperparameters, state.horizon)
     normalizers, monitors, discounted, rescaled = scaling.with_rewards(
-        state.normalizers, state.monitors, state.discounted, rollout, config
+        state.normalizers, state.monitors, state.discounted, rollout, learner.config
     )
-    context = Context(normalizers, key, 1 - config.lr_decay * progress, rescaled)
-    algorithm, result = learn(state.algorithm, rollout, context)
+    context = Context(normalizers, key, 1 - learner.config.lr_decay * progress, rescaled)
+    if in_lanes:
+        assert isinstance(learner, Lanes)
+        algorithm, result = learner.prepare(state.algorithm, rollout, context)
+    else:
+        algorithm, metrics = learner.learn(state.algorithm, rollout, context)
+        result = program.diagnostics(state, metrics)
     normalizers, monitors = scaling.with_observations(normalizers, monitors, rollout)
-    return TrainingState(
-        algorithm, normalizers, monitors.advanced(rollout), discounted, state.carry, state.key
+    return state._replace(
+        algorithm=algorithm,
+        normalizers=normalizers,
+        monitors=monitors.advanced(rollout),
+        discounted=discounted,
     ), result
 
 
@@ -173,4 +203,4 @@ def _try_out(program: Program, hyperparameters: Array, networks: Networks) -> Py
     )
     flags, rewards = jnp.zeros(shape, bool), jnp.zeros(shape, jnp.float32)
     rollout = Rollout(obs, actions, extras, rewards, flags, flags, obs, flags)
-    return with_normalizers(learner.config, learner.learn, state, rollout, state.key, hyperparameters[0])
+    return learn_from(program, hyperparameters, state, rollout, state.key, hyperparameters[0])

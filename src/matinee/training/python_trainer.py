@@ -28,7 +28,7 @@ from matinee.storage.arrays import Arrays, refilled, to_arrays
 from matinee.training import resources
 from matinee.training.collector import Collected, Collector, Snapshot
 from matinee.training.job import Job
-from matinee.training.program import Program, TrainingState, initial_state, resumed_state, with_normalizers
+from matinee.training.program import Program, TrainingState, initial_state, learn_from, resumed_state
 from matinee.training.trainer import MetricsRow, Trace, Trainer, as_row, by_name
 from matinee.training.two_cores import State, TwoCores, lanes_of
 
@@ -63,16 +63,15 @@ def _learn(
     program: Program, in_lanes: bool, hyperparameters: Array, packed: State, rollout: Rollout, progress: Array
 ) -> tuple[State, PyTree, Array]:
     """Also gives the diagnostics and a snapshot, or in lanes the work that is left, and a later noise key."""
-    learner, state = program.learner(hyperparameters), packed.unpack()
+    state = packed.unpack()
     key, noise_key, learn_key = jax.random.split(state.key, 3)
-    lanes = lanes_of(program, hyperparameters) if in_lanes else None
-    learn = lanes.prepare if lanes else learner.learn
-    state, result = with_normalizers(
-        learner.config, learn, state._replace(key=key), rollout, learn_key, progress
+    state, result = learn_from(
+        program, hyperparameters, state._replace(key=key), rollout, learn_key, progress, in_lanes
     )
     packed = pack(state)
-    if lanes:
-        return packed, (pack(result), lanes.blocks(result)), jax.random.key_data(noise_key)
+    if in_lanes:
+        blocks = lanes_of(program, hyperparameters, state).blocks(result)
+        return packed, (pack(result), blocks), jax.random.key_data(noise_key)
     return (
         packed,
         (as_row(result), snapshot(program, hyperparameters, packed)),

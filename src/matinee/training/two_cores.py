@@ -21,34 +21,34 @@ State = Packed[TrainingState]
 Prepared = tuple[Packed[PyTree], Array]  # the lanes' work, and its count of blocks
 
 
-def lanes_of(program: Program, hyperparameters: Array) -> Lanes[PyTree, PyTree]:
-    learner = program.learner(hyperparameters)
+def lanes_of(program: Program, hyperparameters: Array, state: TrainingState) -> Lanes[PyTree, PyTree]:
+    learner = program.learner(hyperparameters, state.horizon)
     assert isinstance(learner, Lanes)
     return learner
 
 
 def _actor_lane(
-    program: Program, hyperparameters: Array, state: State, work: Packed[PyTree], block: Array
+    program: Program, hyperparameters: Array, packed: State, work: Packed[PyTree], block: Array
 ) -> PyTree:
-    return pack(lanes_of(program, hyperparameters).actor_lane(state.unpack().algorithm, work.unpack(), block))
+    state = packed.unpack()
+    return pack(lanes_of(program, hyperparameters, state).actor_lane(state.algorithm, work.unpack(), block))
 
 
 def _critic_lane(
-    program: Program, hyperparameters: Array, state: State, work: Packed[PyTree], block: Array
+    program: Program, hyperparameters: Array, packed: State, work: Packed[PyTree], block: Array
 ) -> PyTree:
-    return pack(
-        lanes_of(program, hyperparameters).critic_lane(state.unpack().algorithm, work.unpack(), block)
-    )
+    state = packed.unpack()
+    return pack(lanes_of(program, hyperparameters, state).critic_lane(state.algorithm, work.unpack(), block))
 
 
 def _join(
     program: Program, hyperparameters: Array, packed: State, *parts: Packed[PyTree]
 ) -> tuple[State, MetricsRow]:
     state = packed.unpack()
-    algorithm, metrics = lanes_of(program, hyperparameters).join(
+    algorithm, metrics = lanes_of(program, hyperparameters, state).join(
         state.algorithm, *(part.unpack() for part in parts)
     )
-    return pack(state._replace(algorithm=algorithm)), as_row(metrics)
+    return pack(state._replace(algorithm=algorithm)), as_row(program.diagnostics(state, metrics))
 
 
 class TwoCores:

@@ -45,7 +45,8 @@ def _step(
     """Slots that ended on the last step ignore their action and restart: Gymnasium's next-step mode."""
     env, (slots, ended, key) = static.join(arrays), running
     keys = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), (3, count))
-    slots, (_, *results) = compiled.advance(env, slots, actions, keys[0])
+    slots, step = compiled.advance(env, slots, actions, keys[0])
+    results = step.reward, step.terminated, step.truncated
     slots = restart(ended, compiled.start(env, keys[1]), slots)
     reward, terminated, truncated = (jnp.where(ended, jnp.zeros_like(x), x) for x in results)
     running = (slots, terminated | truncated, jax.random.key_data(keys[2, 0]))

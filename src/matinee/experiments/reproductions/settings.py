@@ -23,7 +23,7 @@ LAMBDA_STUDY = A2C(
 # The settings of Udacity's reference DDPG, and its four attempts at the Reacher. Two aids that the
 # reference lacks stay on unless `UNAIDED` is applied.
 UNAIDED = {"normalize_observations": False, "saturation_coef": 0}
-_REFERENCE_DDPG = DDPG(
+_REFERENCE_DDPG = DDPG.plain(
     num_envs=20,
     rollout_steps=1,
     replay_ratio=1,
@@ -41,7 +41,6 @@ _REFERENCE_DDPG = DDPG(
     noise="ou",
     ou_theta=0.15,
     noise_scale=0.2,
-    layer_norm=False,
     lr_decay=0,
     normalize_rewards=False,
     lane_updates=0,

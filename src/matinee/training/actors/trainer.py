@@ -37,7 +37,7 @@ SEGMENT_WINDOWS = 8  # ...and so many times `n_step`, as its end cuts the last n
 def _running(program: Program, hyperparameters: Array, packed: State) -> PyTree:
     """What learning carries for one actor's unfinished episodes."""
     state = packed.unpack()
-    return state.discounted, program.learner(hyperparameters).running(state.algorithm)
+    return state.discounted, state.horizon.running, program.learner(hyperparameters).running(state.algorithm)
 
 
 def _hand_over(
@@ -45,10 +45,11 @@ def _hand_over(
 ) -> tuple[State, PyTree]:
     """The state for another actor's episodes, to which no n-step window leads, and the last one's part."""
     learner, state = program.learner(hyperparameters), packed.unpack()
-    algorithm = learner.with_running(learner.resumed(state.algorithm, new_episodes=True), running[1])
-    return pack(state._replace(algorithm=algorithm, discounted=running[0])), _running(
-        program, hyperparameters, packed
-    )
+    discounted, of_horizon, of_learner = running
+    algorithm = learner.with_running(learner.resumed(state.algorithm, new_episodes=True), of_learner)
+    horizon = state.horizon._replace(running=of_horizon)
+    state = state._replace(algorithm=algorithm, discounted=discounted, horizon=horizon)
+    return pack(state), _running(program, hyperparameters, packed)
 
 
 @dataclasses.dataclass(eq=False)

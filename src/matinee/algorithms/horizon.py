@@ -1,0 +1,75 @@
+"""Choosing the discount, when `gamma` is None. A horizon of H steps is the discount γ = 1 − 1 / H.
+
+A short horizon learns quickly from noisy rewards, and a long one sees late rewards. So the horizon is the
+longest that any of three rules asks for:
+
+1. A small share of the steps so far, since more data can tell more distant effects from noise.
+2. A share of the longest episode so far.
+3. A few times the mean delay of a reward, in which each reward counts by its size. An episode's last reward
+   may be the result of its first action, and any other of whatever was done since the reward last changed.
+
+All look at the whole run so far, so the horizon settles as that grows.
+"""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from matinee.envs.rollout import Rollout
+
+SHORTEST, LONGEST = 20.0, 5000.0  # steps
+RUN_SHARE, LONGEST_FOR_THE_RUN = 0.001, 50.0
+EPISODE_SHARE, LONGEST_FOR_EPISODES = 0.2, 200.0
+DELAYS = 4.0  # a reward that comes after the mean delay then keeps 78% of its worth
+
+
+class Running(NamedTuple):
+    """Of each environment's present episode."""
+
+    steps: Array
+    unchanged: Array  # steps for which the reward has stayed the same
+    reward: Array  # the latest
+
+
+class Horizon(NamedTuple):
+    running: Running
+    steps: Array
+    longest_episode: Array
+    rewards: Array  # the sum of their sizes
+    delayed_rewards: Array  # the same, with each multiplied by its delay
+
+    @classmethod
+    def empty(cls, num_envs: int) -> Self:
+        return cls(Running(*jnp.zeros((3, num_envs), jnp.float32)), *jnp.zeros(4, jnp.float32))
+
+    @property
+    def gamma(self) -> Array:
+        for_the_run = jnp.minimum(RUN_SHARE * self.steps, LONGEST_FOR_THE_RUN)
+        for_episodes = jnp.minimum(EPISODE_SHARE * self.longest_episode, LONGEST_FOR_EPISODES)
+        mean_delay = self.delayed_rewards / jnp.where(self.rewards > 0, self.rewards, 1)
+        longest = jnp.maximum(jnp.maximum(for_the_run, for_episodes), DELAYS * mean_delay)
+        return 1 - 1 / jnp.clip(longest, SHORTEST, LONGEST)
+
+    def update(self, rollout: Rollout, rewards: Array) -> Horizon:
+        """Take in a rollout, whose `rewards` have had any extremes tempered."""
+        rows = rewards, rollout.done, rollout.valid
+        running, (lengths, delays) = jax.lax.scan(_step, self.running, rows)
+        sizes = jnp.where(rollout.valid, jnp.abs(rewards), 0)
+        return Horizon(
+            running,
+            self.steps + rollout.valid.sum(),
+            jnp.maximum(self.longest_episode, lengths.max()),
+            self.rewards + sizes.sum(),
+            self.delayed_rewards + (sizes * delays).sum(),
+        )
+
+
+def _step(running: Running, row: tuple[Array, Array, Array]) -> tuple[Running, tuple[Array, Array]]:
+    """Also gives each episode's length so far, and the delay of its reward."""
+    reward, done, valid = row
+    steps, is_new = running.steps + valid, reward != running.reward
+    delay = jnp.where(is_new, jnp.where(done, running.steps, running.unchanged), 0)
+    following = Running(steps, jnp.where(is_new, 0, running.unchanged + valid), reward)
+    return jax.tree.map(lambda each: jnp.where(done, 0, each), following), (steps, delay)
