@@ -18,7 +18,7 @@ for simulators, gap_closed in ((plants.PLANTS, plants.gap_closed), (messy.MESSY,
         for config in (mt.PPO(steps=200_000), mt.SAC(steps=30_000)):
             try:
                 runs = mt.sweep(config, simulator, seeds=int(sys.argv[1]) if sys.argv[1:] else 3).runs
-            except mt.UsageError:  # SAC needs continuous actions with real bounds
+            except mt.UsageError:  # SAC needs real bounds
                 runs = []
             cells.append(", ".join(f"{gap_closed(run.policy, simulator):.0%}" for run in runs))
         print(f"| {name} | {' | '.join(cells)} |", flush=True)

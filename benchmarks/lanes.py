@@ -15,7 +15,7 @@ SEEDS = 5
 
 
 def row(env, order, lane_updates):
-    config = mt.SAC(replay_ratio=1, lane_updates=lane_updates, steps=BUDGETS[env])
+    config = mt.SAC.plain(gamma=0.99, replay_ratio=1, lane_updates=lane_updates, steps=BUDGETS[env])
     runs = [mt.train(config, env, seed=seed) for seed in range(SEEDS)]
     returns = np.array([mt.evaluate(run.policy, env, episodes=10, seed=run.seed).mean for run in runs])
     low, high = mt.Evaluation(returns, lengths=None).interval

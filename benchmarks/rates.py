@@ -9,6 +9,8 @@ from typing import NamedTuple
 from peers import NAMES, launch, waiting_side
 from tables import spread, table, verdict
 
+import matinee as mt
+
 TURNS = 3
 
 
@@ -29,6 +31,7 @@ ON_POLICY |= {"entropy_coef": 0.0, "max_grad_norm": 0.5}
 SAC = {"num_envs": 1, "rollout_steps": 1, "replay_ratio": 1, "warmup_steps": 0, "n_step": 1}
 SAC |= {"activation": "relu", "gamma": 0.99, "actor_lr": 1e-3, "critic_lr": 1e-3, "tau": 0.005}
 SAC |= {"replay_size": 10_000}  # just enough for a whole run, as a larger buffer slows Rejax down
+SAC |= mt.SAC.PLAIN  # the paper's networks and loss, as the peers have
 SMALL_SAC = SAC | {"hidden": (64, 64), "batch_size": 100}
 
 

@@ -65,7 +65,7 @@ def write_through(path, content):
 def operations(folder, scale, multiplication, step):
     """Seconds and their floor, by name. At scale 1: 13,000 weights, 100,000 rows, 100 episodes, 10 runs."""
     width = round(64 * scale**0.5)
-    config = mt.SAC(hidden=(width, width), replay_ratio=0.001)
+    config = mt.SAC.plain(hidden=(width, width), replay_ratio=0.001)
     run = mt.train(config, ENV, steps=100_000 * scale, out=folder / "a")
     mt.sweep(mt.A2C(), "CartPole-v1", seeds=10 * scale, out=folder / "sweep")
     checkpoint, budgets = run.out / "checkpoint.safetensors", itertools.count(run.steps + 16, 16)

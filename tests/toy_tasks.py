@@ -1,4 +1,4 @@
-"""Small tasks that need memory or sight. Chance scores about 0 or less, and the best is 1."""
+"""Small tasks that need memory, sight or patience. Unless one says otherwise, the best score is 1."""
 
 import gymnasium as gym
 import numpy as np
@@ -52,3 +52,24 @@ class Catch(gym.Env):
         self.row, self.paddle = self.row + 1, min(max(self.paddle + int(action) - 1, 0), 7)
         over = self.row == 7
         return self._seen(), (1.0 if self.paddle == self.column else -1.0) * over, over, False, {}
+
+
+class Patience(gym.Env):
+    """The first action takes 1 at once, or 10 when the episode ends, `wait` steps later. The best is 10."""
+
+    observation_space = gym.spaces.Box(0, 1000, (2,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, wait=150):
+        self.wait = wait
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.waits = 0, False
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        is_first, is_last = self.time == 0, self.time == self.wait
+        self.time, self.waits = self.time + 1, bool(action) if is_first else self.waits
+        reward = 10.0 * is_last if self.waits else 1.0 * is_first
+        return np.float32([self.time, self.waits]), reward, is_last, False, {}

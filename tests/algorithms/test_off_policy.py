@@ -77,6 +77,15 @@ def test_the_ring_knows_when_it_is_full():
     assert Replay.empty(SPACES, 10).insert(rollout([[0]] * 10)).size == 10
 
 
+@pytest.mark.parametrize("written", [6, 8, 11])
+def test_half_of_recent_draws_are_from_the_newest_quarter_wherever_the_ring_wraps(written):
+    replay, size = Replay.empty(SPACES, 8), min(written, 8)
+    for age in reversed(range(written)):
+        replay = replay.insert(rollout([[age]]))
+    ages = np.int32(replay.data.reward[replay.recent_indices(jax.random.key(0), 20_000, 2.0)])
+    assert_allclose(np.bincount(ages).cumsum() / 20_000, np.sqrt(np.arange(1, size + 1) / size), atol=0.01)
+
+
 def test_importance_weights_undo_the_priorities():
     indices, valid = jnp.arange(3), jnp.array([True, True, False])
     priorities = (
@@ -125,6 +134,17 @@ def test_the_actor_and_targets_move_on_every_second_update():
             np.array(side.critics[0].head.weight) for side in (learning.networks, learning.targets)
         )
         assert np.array_equal(online, target) == (updates == 10)
+
+
+def test_only_normalised_layers_keep_unit_weights():
+    config = mt.DDPG(**TINY, actor_layer_norm=False, warmup_steps=0)
+    networks = trained_state(config, probe("compiled", 5, False), 3).algorithm.networks
+    of_critic, of_actor = (
+        np.linalg.norm(np.vstack([layer.weight, layer.bias]), axis=0)
+        for layer in (networks.critics[0].torso.layers[0], networks.actor.torso.layers[0])
+    )
+    assert_allclose(of_critic, 1, atol=1e-5)
+    assert of_actor.std() > 0.1
 
 
 def test_target_smoothing_differs_by_row_and_scales_with_the_bounds():
@@ -187,17 +207,17 @@ def test_a_million_row_buffer_is_never_copied(config):
         assert memory.output_size_in_bytes - memory.alias_size_in_bytes < 10**6
 
 
+@pytest.mark.parametrize("name", ["ddpg", "d4pg", "td3"])
+def test_discrete_actions_are_refused_with_the_algorithms_that_fit(name):
+    with pytest.raises(mt.UsageError, match="SAC, PPO, A2C, TRPO and TNPG"):
+        mt.train(name, Counter)
+
+
 @pytest.mark.parametrize("name", ["ddpg", "d4pg", "td3", "sac"])
-@pytest.mark.parametrize(
-    "space",
-    [
-        gym.spaces.Discrete(2),
-        *(gym.spaces.Box(*bounds, (1,)) for bounds in [(-np.inf, np.inf), (0, np.inf), (-3.4e38, 3.4e38)]),
-    ],
-)
-def test_unsuitable_actions_are_refused_with_the_algorithms_that_fit(name, space, tmp_path):
-    with pytest.raises(mt.UsageError, match="PPO, A2C, TRPO and TNPG"):
-        mt.train(name, lambda: Counter(action_space=space), out=tmp_path / "run")
+@pytest.mark.parametrize("bounds", [(-np.inf, np.inf), (0, np.inf), (-3.4e38, 3.4e38)])
+def test_unbounded_actions_are_refused_with_the_algorithms_that_fit(name, bounds, tmp_path):
+    with pytest.raises(mt.UsageError, match=r"\. PPO, A2C, TRPO and TNPG"):
+        mt.train(name, lambda: Counter(action_space=gym.spaces.Box(*bounds, (1,))), out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 

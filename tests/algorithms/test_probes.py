@@ -24,10 +24,9 @@ CONFIGS = {
     "d4pg": mt.D4PG(**OFF_POLICY),
     # TD3's actor takes only every second update.
     "td3": mt.TD3(**OFF_POLICY).replace(replay_ratio=1, actor_lr=5e-3),
-    # SAC's values include entropy, which a tiny temperature keeps out of the answers.
-    "sac": mt.SAC(**OFF_POLICY, initial_temperature=1e-5),
+    "sac": mt.SAC(**OFF_POLICY, initial_temperature=1e-5, choice_entropy=0.05),
 }
-DISCRETE = ("a2c", "ppo", "trpo", "tnpg")
+DISCRETE = ("a2c", "ppo", "trpo", "tnpg", "sac")
 
 
 def cases():

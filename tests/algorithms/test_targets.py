@@ -41,14 +41,14 @@ def _with(module, head):
 
 def mean_target(kind, n_step, ends_at=None, **settings):
     """Of the window that begins at the first step. The critics say 0, so their error is the target."""
-    config = kind(
+    config = kind.plain(
         n_step=n_step, gamma=0.5, num_envs=1, rollout_steps=4, batch_size=ROWS, hidden=(), **settings
     )
     learner = learner_type(config)(config, SPACES, 4)
     networks = learner.make_networks(np.random.default_rng(0))
-    if kind is mt.D4PG:  # atoms at -16, -8, 0, 8 and 16
+    if config.atoms:  # atoms at -16, -8, 0, 8 and 16
         networks = networks.replace(value_range=np.float32([-16, 16]))
-        networks, targets = (with_heads(networks, 100 * np.eye(5)[atom]) for atom in (2, 3))
+        networks, targets = (with_heads(networks, *100 * np.eye(5)[atoms]) for atoms in ([2, 2], [3, 4]))
     else:
         networks, targets = with_heads(networks, [0], [0]), with_heads(networks, [8], [16])
     if kind is mt.SAC:  # the narrowest Gaussian at 0, where tanh changes nothing
@@ -68,13 +68,21 @@ def mean_target(kind, n_step, ends_at=None, **settings):
     return float(found[indices == 0].mean())
 
 
-@pytest.mark.parametrize("kind", [mt.DDPG, mt.TD3, mt.D4PG])
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (mt.DDPG, {}),
+        (mt.TD3, {}),
+        (mt.TD3, {"atoms": 5}),
+        (mt.D4PG, {"atoms": 5}),
+        (mt.SAC, {"atoms": 5, "soft_values": False}),
+    ],
+)
 @pytest.mark.parametrize(
     ("n_step", "ends_at", "expected"),
     [(1, None, 1 + 8 / 2), (3, None, 1 + 2 / 2 + 4 / 4 + 8 / 8), (3, 1, 1 + 2 / 2)],
 )
-def test_a_deterministic_target(kind, n_step, ends_at, expected):
-    settings = {"atoms": 5} if kind is mt.D4PG else {}
+def test_a_target_without_entropy(kind, settings, n_step, ends_at, expected):
     assert_allclose(mean_target(kind, n_step, ends_at, **settings), expected, atol=1e-4)
 
 
@@ -94,6 +102,6 @@ def test_sacs_target_counts_the_entropy_of_every_state_on_the_way(n_step, ends_a
 
 
 def test_layer_norm_applies_to_a_torso_of_your_own():
-    config = mt.DDPG(layer_norm=True, network=lambda inputs, key: lambda x: 100 * x + 7)
+    config = mt.DDPG.plain(layer_norm=True, network=lambda inputs, key: lambda x: 100 * x + 7)
     networks = learner_type(config)(config, SPACES).make_networks(np.random.default_rng(0))
     assert_allclose(networks.critics[0].torso(jnp.array([1.0, 3.0])), [-1, 1], atol=1e-4)

@@ -3,8 +3,8 @@
 A short horizon learns quickly from noisy rewards, and a long one sees late rewards. So the horizon is the
 longest that any of three rules asks for:
 
-1. A small share of the steps so far, since more data can tell more distant effects from noise.
-2. A share of the longest episode so far.
+1. The usual horizon, which is reached gradually: it takes data to tell a distant effect from noise.
+2. A share of the longest episode so far, up to a limit.
 3. A few times the mean delay of a reward, in which each reward counts by its size. An episode's last reward
    may be the result of its first action, and any other of whatever was done since the reward last changed.
 
@@ -16,11 +16,12 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from matinee.envs.rollout import Rollout
 
 SHORTEST, LONGEST = 20.0, 5000.0  # steps
-RUN_SHARE, LONGEST_FOR_THE_RUN = 0.001, 50.0
+USUAL, STEPS_TO_USUAL = 50.0, 50_000
 EPISODE_SHARE, LONGEST_FOR_EPISODES = 0.2, 200.0
 DELAYS = 4.0  # a reward that comes after the mean delay then keeps 78% of its worth
 
@@ -46,7 +47,7 @@ class Horizon(NamedTuple):
 
     @property
     def gamma(self) -> Array:
-        for_the_run = jnp.minimum(RUN_SHARE * self.steps, LONGEST_FOR_THE_RUN)
+        for_the_run = USUAL * jnp.minimum(self.steps / STEPS_TO_USUAL, 1)
         for_episodes = jnp.minimum(EPISODE_SHARE * self.longest_episode, LONGEST_FOR_EPISODES)
         mean_delay = self.delayed_rewards / jnp.where(self.rewards > 0, self.rewards, 1)
         longest = jnp.maximum(jnp.maximum(for_the_run, for_episodes), DELAYS * mean_delay)
@@ -66,7 +67,7 @@ class Horizon(NamedTuple):
         )
 
 
-def _step(running: Running, row: tuple[Array, Array, Array]) -> tuple[Running, tuple[Array, Array]]:
+def _step(running: Running, row: tuple[Array, Array, Array]) -> tuple[Running, PyTree]:
     """Also gives each episode's length so far, and the delay of its reward."""
     reward, done, valid = row
     steps, is_new = running.steps + valid, reward != running.reward

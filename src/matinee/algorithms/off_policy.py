@@ -281,6 +281,7 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
             critics=critics,
             atoms=atoms or self.atoms,
             actor_layer_norm=config.actor_layer_norm,
+            amplify_actions=config.amplify_actions,
             layer_norm=config.layer_norm,
             action_layer=config.action_layer,
         )

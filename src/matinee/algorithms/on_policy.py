@@ -90,16 +90,18 @@ class OnPolicyLearner[ConfigT: OnPolicy](Learner[ConfigT, OnPolicyState]):
             obs, memory = jax.tree.map(lambda array: array[step], (rollout.next_obs, next_memories))
             return networks(normalizers.features(obs), memory)[1]
 
-        rewards = normalizers.tempered(rollout.reward, rollout.terminated, config.gamma)
+        rewards = normalizers.tempered(rollout.reward, rollout.terminated, config.known_gamma)
         rewards = normalizers.for_critic(rewards, rollout.discount(config))
         if config.bootstrap_time_limit:
             final_values = _only_where(rollout.truncated, values_after)
             rewards = bootstrap_truncated(
-                rewards, final_values, rollout.terminated, rollout.truncated, config.gamma
+                rewards, final_values, rollout.terminated, rollout.truncated, config.known_gamma
             )
         # An invalid row is made to end as foreseen, so that no advantage arises there or passes through.
         rewards, dones = jnp.where(rollout.valid, rewards, values), rollout.done | ~rollout.valid
-        advantages, targets = compute_gae(rewards, values, values_after(-1), dones, config.gamma, config.lam)
+        advantages, targets = compute_gae(
+            rewards, values, values_after(-1), dones, config.known_gamma, config.lam
+        )
         if config.normalize_advantages:
             advantages = normalize_advantages(advantages, valid=rollout.valid)
 

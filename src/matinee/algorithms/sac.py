@@ -22,9 +22,9 @@ from matinee.algorithms.off_policy_state import Learning, OffPolicyState
 from matinee.algorithms.optimizer import adam_init, adam_step
 from matinee.config.off_policy import SAC
 from matinee.networks.actor_q import ActorQ, SquashedActor
-from matinee.networks.choices import random_query
 from matinee.networks.inputs import Features
 from matinee.networks.layers import Rng
+from matinee.networks.mixed import random_query
 from matinee.replay.buffer import Replay
 
 

@@ -1,4 +1,4 @@
-"""SAC for actions with discrete choices, alone or beside amounts. networks/choices.py has their networks.
+"""SAC for actions with discrete choices, alone or beside amounts. networks/mixed.py has their networks.
 
 Choices and amounts each have a temperature, as their entropies have different scales.
 """

@@ -73,7 +73,7 @@ def with_rewards(
     """Also returns each environment's discounted rewards so far, and whether the scale started again."""
     if monitors.rewards is None:
         return normalizers, monitors, discounted, jnp.bool(False)
-    seen = monitors.rewards.update(rollout.reward, rollout.terminated, rollout.valid, config.gamma)
+    seen = monitors.rewards.update(rollout.reward, rollout.terminated, rollout.valid, config.known_gamma)
 
     def reviewed(seen: RewardMonitor, normalizers: Normalizers) -> tuple[RewardMonitor, Normalizers, Array]:
         seen, tempering, fell = seen.review(monitors.period >= 1)
@@ -88,11 +88,13 @@ def with_rewards(
     normalizers = dataclasses.replace(
         of_rewards, observations=normalizers.observations, pixels=normalizers.pixels
     )
-    rewards = normalizers.tempered(rollout.reward, rollout.terminated, config.gamma)
+    rewards = normalizers.tempered(rollout.reward, rollout.terminated, config.known_gamma)
     discount = rollout.discount(config)
     normalizers = normalizers.with_reward_offset(rewards, discount, rollout.valid)
     rewards = jnp.where(rollout.valid, normalizers.centered(rewards, discount), 0)
-    discounted, returns = discounted_sums(jnp.where(fell, 0, discounted), rewards, rollout.done, config.gamma)
+    discounted, returns = discounted_sums(
+        jnp.where(fell, 0, discounted), rewards, rollout.done, config.known_gamma
+    )
     return normalizers.with_returns(returns, rollout.valid), monitors._replace(rewards=seen), discounted, fell
 
 

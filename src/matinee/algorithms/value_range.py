@@ -26,14 +26,14 @@ class ReturnsSeen(NamedTuple):
 
     def update(self, rollout: Rollout, context: Context, config: OffPolicy) -> ReturnsSeen:
         low, high, carried = jax.tree.map(lambda each: jnp.where(context.rescaled, 0, each), self)
-        rewards = context.normalizers.tempered(rollout.reward, rollout.terminated, config.gamma)
+        rewards = context.normalizers.tempered(rollout.reward, rollout.terminated, config.known_gamma)
         rewards = rollout.valid * context.normalizers.centered(rewards, rollout.discount(config))
         terms = jnp.stack([rewards, rollout.valid.astype(jnp.float32)], axis=1)
-        carried, sums = discounted_sums(carried, terms, rollout.done[:, None], config.gamma)
+        carried, sums = discounted_sums(carried, terms, rollout.done[:, None], config.known_gamma)
         returns, steps = sums[:, 0], sums[:, 1]
         # Values look past a time limit, so there an episode counts as going on at its mean rate.
         cut_short = rollout.truncated & ~rollout.terminated
-        returns *= jnp.where(cut_short, jnp.maximum(horizon(config.gamma) / steps, 1), 1)
+        returns *= jnp.where(cut_short, jnp.maximum(horizon(config.known_gamma) / steps, 1), 1)
         seen = jnp.where(rollout.valid, jnp.stack([returns, rewards]), 0)
         return ReturnsSeen(jnp.minimum(low, seen.min()), jnp.maximum(high, seen.max()), carried)
 
@@ -41,7 +41,7 @@ class ReturnsSeen(NamedTuple):
         """The first and the last atom. `bonus` is what the targets add to each reward."""
         if config.value_min is not None:
             return jnp.array([config.value_min, config.value_max]) - offset
-        added = bonus * horizon(config.gamma)
+        added = bonus * horizon(config.known_gamma)
         low, high = self.low + jnp.minimum(added, 0), self.high + jnp.maximum(added, 0)
         margin = jnp.where(high > low, MARGIN * (high - low), 1)
         return jnp.stack([low - margin, high + margin])

@@ -77,6 +77,12 @@ class Config(Settings):
         return type(self).__name__.lower()
 
     @property
+    def known_gamma(self) -> float:
+        """`gamma` in a learner's config, where the chosen discount has taken the place of None."""
+        assert self.gamma is not None
+        return self.gamma
+
+    @property
     def rollout_shape(self) -> tuple[int, int]:
         """(T, N) of a resolved config."""
         assert self.rollout_steps is not None

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import warnings
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from matinee.aliases import Json
 from matinee.config.base import Config
@@ -27,6 +27,7 @@ class OffPolicy(Config):
         "layer_norm": False,
         "actor_layer_norm": False,
         "unit_weights": False,
+        "amplify_actions": False,
         "atoms": None,
         "recency": None,
     }
@@ -63,6 +64,9 @@ class OffPolicy(Config):
     layer_norm: bool = setting(True, "Normalise the critics' hidden layers, or the output of your own torso.")
     actor_layer_norm: bool = setting(True, "Normalise the actor's hidden layers.")
     unit_weights: bool = setting(True, "In normalised layers, keep each unit's weights at a length of 1.")
+    amplify_actions: bool = setting(
+        True, "Scale the action up in the critics' input, until it counts as much as the whole observation."
+    )
     atoms: int | None = setting(
         32,
         "Values that a critic's distribution is spread over. None, or more than "
@@ -99,7 +103,7 @@ class OffPolicy(Config):
             raise UsageError(f"Give value_min below value_max, or neither, not {low} and {high}.")
 
     @classmethod
-    def plain(cls, **settings: object) -> Self:
+    def plain(cls, **settings: Any) -> Self:
         """A config without the parts that Matinee adds to the paper's networks, loss and replay."""
         return cls(**cls.PLAIN | settings)
 

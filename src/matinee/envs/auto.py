@@ -15,6 +15,7 @@ from matinee.config.on_policy import PPO
 from matinee.config.settings import setting_named, settings_of
 from matinee.envs.source import Source
 from matinee.errors import UsageError
+from matinee.networks.encoder import Encoder
 from matinee.spaces import Spaces
 
 USUAL_BUDGET = 100_000
@@ -23,6 +24,8 @@ CHEAP_IMAGES = 200_000  # the same where each update has convolutions
 MANY_ENVS = 256
 ONE_UPDATE_A_STEP = 20_000  # at this budget. Updates grow with the square root of the budget.
 MOST_REPLAY_RATIO = 4.0
+PPO_ROLLOUTS = 100  # that a small budget is cut into, within these limits:
+SMALLEST_ROLLOUT, FEWEST_ROLLOUT_STEPS = 256, 16
 REPLAY_BYTES = 2**30
 WIDTHS = ((8, 64), (512, 128), (math.inf, 256))  # up to so many inputs and outputs, layers this wide
 
@@ -34,29 +37,27 @@ class Picked(NamedTuple):
 
 def pick(source: Source, own_count: int | None, given: Mapping[str, Any]) -> Picked:
     """`given` are the user's settings, which stand. `own_count` is the environment's count, if it has one."""
-    shared = {name: value for name, value in given.items() if name in ("steps", "num_envs", "critic_only")}
-    asked = Config(**{"steps": USUAL_BUDGET} | shared)
-    steps, num_envs = asked.steps, own_count or asked.num_envs
-    spaces = source.spaces.seen_by(given.get("network", "auto"), asked.critic_only)
+    given = {name: setting_named(name, SAC, PPO).check(name, value) for name, value in given.items()}
+    steps, num_envs = given.get("steps", USUAL_BUDGET), own_count or given.get("num_envs")
+    spaces = source.spaces.seen_by(given.get("network", "auto"), given.get("critic_only"))
     kind, why = _algorithm(source, spaces, steps, num_envs, given)
-    size = spaces.observations.size - spaces.observations.num_pixels + spaces.actions.size
-    width = next(width for most, width in WIDTHS if size <= most or spaces.observations.images)
-    settings: Json = {
-        "steps": steps,
-        "hidden": (max(width, 128) if spaces.observations.images else width,) * 2,
-    }
+    settings: Json = {"steps": steps}
     reasons = [f"{kind.__name__}, as {why}"]
     if "hidden" not in given:
-        reasons.append(f"layers {settings['hidden'][0]} wide, for {size:,} inputs and outputs besides pixels")
-    settings |= (_for_sac if kind is SAC else _for_ppo)(source, spaces, steps, given, reasons)
-    return Picked(kind(**settings | dict(given)), reasons)
+        size = Encoder(None, spaces.observations.shared_view).size + spaces.actions.size
+        width = next(width for most, width in WIDTHS if size <= most)
+        settings["hidden"] = width, width
+        reasons.append(f"layers {width} wide, for {size:,} inputs and outputs")
+    if kind is SAC:
+        settings |= _for_sac(source, spaces, steps, given, reasons)
+    else:
+        settings |= _for_ppo(source, steps, num_envs or PPO.USUAL_ENVS, given, reasons)
+    return Picked(kind(**settings | given), reasons)
 
 
 def _algorithm(
     source: Source, spaces: Spaces, steps: int, num_envs: int | None, given: Mapping[str, Any]
 ) -> tuple[type[PPO] | type[SAC], str]:
-    for name in given:
-        setting_named(name, SAC, PPO)
     only_ppo = [name for name in given if name not in settings_of(SAC)]
     only_sac = [name for name in given if name not in settings_of(PPO)]
     if only_ppo and only_sac:
@@ -76,16 +77,15 @@ def _algorithm(
     return SAC, f"replay gets the most from {steps:,} steps"
 
 
-def _for_ppo(
-    source: Source, spaces: Spaces, steps: int, given: Mapping[str, Any], reasons: list[str]
-) -> Json:
-    settings: Json = {"lr_decay": 0.9, "lam": 0.95}
+def _for_ppo(source: Source, steps: int, num_envs: int, given: Mapping[str, Any], reasons: list[str]) -> Json:
+    """`reasons` gains those for these settings, here and in `_for_sac`."""
+    settings: Json = {"lr_decay": 0.9}
     if source.signals.is_blind and "network" not in given:
         settings["network"] = "gru"
         reasons.append("a GRU, as the observation never changed")
-    # A small budget still needs some hundred rounds of updates.
-    if steps < 100 * PPO.USUAL_ROLLOUT and not given.keys() & {"batch_size", "rollout_steps"}:
-        settings |= {"rollout_steps": 64, "batch_size": 64}
+    size = max(steps // PPO_ROLLOUTS, SMALLEST_ROLLOUT)
+    if size < PPO.USUAL_ROLLOUT and not given.keys() & {"batch_size", "rollout_steps"}:
+        settings |= {"rollout_steps": max(size // num_envs, FEWEST_ROLLOUT_STEPS), "batch_size": 64}
         reasons.append("short rollouts, as the budget is small")
     return settings
 

@@ -32,7 +32,7 @@ class Rollout(NamedTuple):
     def discount(self, config: Config) -> Array:
         """The weight of each next state's value: γ, or 0 where nothing follows."""
         ends = self.terminated if config.bootstrap_time_limit else self.done
-        return jnp.where(ends, 0, config.gamma)
+        return jnp.where(ends, 0, config.known_gamma)
 
 
 class ScannedEnvs(Protocol):

@@ -1,6 +1,7 @@
 """The networks of the off-policy algorithms: an actor, and critics of its actions."""
 
 import dataclasses
+import math
 
 import equinox as eqx
 import jax
@@ -10,16 +11,17 @@ from jax import Array
 from jaxtyping import PyTree
 
 from matinee.networks.agent import Networks
-from matinee.networks.choices import MixedActor, Query, query
 from matinee.networks.encoder import Encoder, for_critic, private_encoder
 from matinee.networks.heads import squashed
 from matinee.networks.inputs import Features, Inputs, named
 from matinee.networks.layers import Architecture, Linear, Rng, Torso, Weights, make_torso, uniform
 from matinee.networks.memory import Memory
+from matinee.networks.mixed import MixedActor, MixedPolicy, Query, query
 from matinee.ops.distributions import Gaussian, SquashedGaussian
 from matinee.spaces import Spaces
 
 HIDDEN, HEAD = uniform(), uniform(3e-3)
+USUAL_ACTION_SPREAD, LARGEST_GAIN = 0.5, 8.0
 
 
 class DeterministicActor(eqx.Module):
@@ -61,6 +63,14 @@ def _draw(output: Array, noise: Array) -> tuple[Array, Array]:
     return squashed(output).sample_with_log_prob(noise)
 
 
+def _action_gain(features: int, entries: int) -> float:
+    """What gives an action's entries, together, about the variance of the standardised features.
+
+    Beside a hundred features, a critic would otherwise be slow to notice that the action matters at all.
+    """
+    return min(math.sqrt(max(features / max(entries, 1), 1)) / USUAL_ACTION_SPREAD, LARGEST_GAIN)
+
+
 class QCritic(eqx.Module):
     """One output for each atom: Q(s, a) if there is one atom, and otherwise logits.
 
@@ -71,6 +81,7 @@ class QCritic(eqx.Module):
     torso: Torso
     head: Linear
     encoder: Encoder | None
+    action_gain: float = eqx.field(static=True)
 
     def __init__(self, rng: Rng, inputs: int, spaces: Spaces, architecture: Architecture) -> None:
         self.encoder = private_encoder(rng, spaces)
@@ -81,6 +92,7 @@ class QCritic(eqx.Module):
         self.before_action, width = make_torso(rng, inputs, below, HIDDEN)
         actions = spaces.actions
         known = actions.size if len(actions.counts) > 1 else actions.num_amounts
+        self.action_gain = _action_gain(width, known) if architecture.amplify_actions else 1.0
         self.torso, width = make_torso(rng, width + known, above, HIDDEN)
         self.head = Linear(rng, width, architecture.atoms * (1 + actions.num_logits), HEAD)
 
@@ -88,7 +100,7 @@ class QCritic(eqx.Module):
         if isinstance(action, Query):
             return (self.of_options(features, action) * action.option[..., None]).sum(axis=-2)
         state = self.before_action(for_critic(named(features).shared, self.encoder, features))
-        return self.head(self.torso(jnp.concatenate([state, action], axis=-1)))
+        return self.head(self.torso(jnp.concatenate([state, self.action_gain * action], axis=-1)))
 
     def of_options(self, features: Features, action: Query) -> Array:
         """With the shape (..., options, atoms). Only the options of the choice asked about count."""
@@ -157,7 +169,7 @@ class ActorQ(Networks):
         output = self.actor(seen)
         policy = output if self.noise_scale is None else Gaussian(output, jnp.log(self.noise_scale))
         action = policy.mode()
-        if isinstance(self.actor, MixedActor):
-            policy = self.actor.simplified(policy)
-            action = query(self.actor.counts, action, jnp.zeros(action.shape[:-1], jnp.int32))
+        if isinstance(policy, MixedPolicy):
+            asked = query(self.actor.counts, action, jnp.zeros(action.shape[:-1], jnp.int32))
+            return policy.simplified(), self.q_values(seen, asked).min(axis=0), None
         return policy, self.q_values(seen, action).min(axis=0), None

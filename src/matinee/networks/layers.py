@@ -63,6 +63,7 @@ class Architecture:
     atoms: int = 1
     layer_norm: bool = False
     actor_layer_norm: bool = False
+    amplify_actions: bool = False
     action_layer: int = 0
 
     @property
@@ -82,6 +83,7 @@ class Architecture:
             "shared",
             "layer_norm",
             "actor_layer_norm",
+            "amplify_actions",
             "action_layer",
         ):
             known[name].check(name, getattr(self, name))

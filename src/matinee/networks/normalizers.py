@@ -76,7 +76,7 @@ class Normalizers(eqx.Module):
         scale = jnp.maximum(self.returns.root_mean_square, LEAST_SCALE * jnp.abs(self.value_offset))
         return jnp.where(scale > 0, scale, 1)
 
-    def tempered(self, reward: Array, terminated: Array, gamma: float) -> Array:
+    def tempered(self, reward: Array, terminated: Array, gamma: Array | float) -> Array:
         """Rewards with any extremes brought within reach of the others."""
         return reward if self.tempering is None else self.tempering(reward, terminated, gamma)
 

@@ -90,7 +90,7 @@ class Product(NamedTuple):
     amounts: Gaussian
 
     def mode(self) -> Array:
-        return jnp.concatenate([self.categories.mode().astype(jnp.float32), self.amounts.mode()], axis=-1)
+        return jnp.concatenate([self.categories.mode().astype(jnp.float32), self.amounts.mean], axis=-1)
 
     def sample(self, noise: Array) -> Array:
         shape = self.categories.logits.shape

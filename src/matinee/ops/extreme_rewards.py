@@ -33,7 +33,7 @@ FALL = 6  # octaves by which the ordinary rewards must fall for the counts to st
 ENOUGH = 32  # rewards other than 0, in a period that shows such a fall
 
 
-def steps_stood_for(terminated: Array, gamma: float) -> Array:
+def steps_stood_for(terminated: Array, gamma: Array | float) -> Array:
     """A reward that ends the task stands for all the steps that would have followed, and so may be larger."""
     return jnp.where(terminated, horizon(gamma), 1)
 
@@ -47,7 +47,7 @@ class Tempering(NamedTuple):
     def none(cls) -> Self:
         return cls(jnp.float32(NO_LIMIT), jnp.float32(NO_LIMIT), jnp.float32(1))
 
-    def __call__(self, reward: Array, terminated: Array, gamma: float) -> Array:
+    def __call__(self, reward: Array, terminated: Array, gamma: Array | float) -> Array:
         steps = steps_stood_for(terminated, gamma)
         capped = jnp.clip(reward, -self.cap * steps, self.cap * steps)
         ordinary = jnp.maximum(capped, -self.threshold * steps)
@@ -76,7 +76,7 @@ class RewardMonitor(NamedTuple):
     def empty(cls) -> Self:
         return cls(jnp.zeros((2, OCTAVES), jnp.float32), jnp.zeros((2, OCTAVES), jnp.float32), jnp.float32(0))
 
-    def update(self, reward: Array, terminated: Array, valid: Array, gamma: float) -> RewardMonitor:
+    def update(self, reward: Array, terminated: Array, valid: Array, gamma: Array | float) -> RewardMonitor:
         octave = jnp.abs(reward / steps_stood_for(terminated, gamma)).view(jnp.int32) >> 23
         octave = jnp.clip(octave, 0, OCTAVES - 1)  # a compiled environment's NaN is reported later
         tally = self.recent.at[jnp.int32(reward < 0), octave]

@@ -88,7 +88,7 @@ def discounted_sums(carried: Array, rewards: Array, dones: Array, gamma: Numbers
     return jax.lax.scan(step, carried, (rewards, jnp.where(dones, 0, fraction("gamma", gamma))))
 
 
-def horizon(gamma: float) -> Array:
+def horizon(gamma: Array | float) -> Array:
     """1 / (1 − γ): the steps that a discounted return is worth."""
     return 1 / jnp.maximum(1 - gamma, 1 / LONGEST_HORIZON)
 

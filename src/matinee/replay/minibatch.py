@@ -45,7 +45,12 @@ def draw_minibatch(
         indices = replay.uniform_indices(key, config.batch_size)
     num_envs = config.rollout_shape[1]
     rows = replay.windows(
-        indices, num_envs, config.n_step, config.gamma, config.bootstrap_time_limit, normalizers.tempering
+        indices,
+        num_envs,
+        config.n_step,
+        config.known_gamma,
+        config.bootstrap_time_limit,
+        normalizers.tempering,
     )
     batch = Minibatch(
         normalizers.features(rows.obs),
@@ -59,5 +64,5 @@ def draw_minibatch(
     if config.n_step == 1:
         return batch
     obs, step = replay.passed_state(indices, rows.length, num_envs, jax.random.fold_in(key, 1))
-    weight = jnp.maximum(rows.length - 1, 0) * config.gamma**step
+    weight = jnp.maximum(rows.length - 1, 0) * config.known_gamma**step
     return batch._replace(passed_features=normalizers.features(obs), passed_weight=weight)

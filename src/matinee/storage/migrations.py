@@ -24,7 +24,7 @@ def settings_from_1(settings: Json) -> Json:
         changed["layer_norm"] = False  # it had no effect on a torso of the user's
     if "replay_size" in changed:
         changed["lane_updates"] = 0  # it goes on in the order in which it began
-        changed |= {"actor_layer_norm": False, "unit_weights": False}
+        changed |= {"actor_layer_norm": False, "unit_weights": False, "amplify_actions": False}
     if "target_entropy" in changed:
         changed["soft_values"] = True
     if isinstance(changed.get("target_entropy"), float):

@@ -16,7 +16,7 @@ from jax import Array
 from matinee.networks.heads import categories, squashed
 from matinee.networks.inputs import Features, named
 from matinee.networks.layers import Linear, Torso, Weights
-from matinee.ops.distributions import Categorical, Product
+from matinee.ops.distributions import Categorical, Product, SquashedGaussian
 
 
 class Query(NamedTuple):
@@ -42,25 +42,41 @@ def random_query(counts: tuple[int, ...], action: Array, key: Array) -> Query:
     return query(counts, action, jax.random.randint(key, action.shape[:-1], 0, len(counts)))
 
 
+class MixedPolicy(NamedTuple):
+    """Choices, and any amounts between −1 and 1, all independent."""
+
+    choices: Categorical  # with a row for each
+    amounts: SquashedGaussian
+
+    def mode(self) -> Array:
+        return self._squashed(Product(self.choices, self.amounts.inner).mode())
+
+    def sample(self, noise: Array) -> Array:
+        return self._squashed(Product(self.choices, self.amounts.inner).sample(noise))
+
+    def _squashed(self, action: Array) -> Array:
+        indices, amounts = jnp.split(action, [self.choices.logits.shape[-2]], axis=-1)
+        return jnp.concatenate([indices, jnp.tanh(amounts)], axis=-1)
+
+    def simplified(self) -> MixedPolicy | Categorical:
+        """A `Categorical` if the action is one index, which is then a number and not a vector."""
+        is_one_index = self.choices.logits.shape[-2] == 1 and not self.amounts.inner.mean.shape[-1]
+        return Categorical(self.choices.logits[..., 0, :]) if is_one_index else self
+
+
 class MixedActor(eqx.Module):
-    """π(a|s) over choices and any amounts, which are independent. Each kind has its own temperature."""
+    """π(a|s), and the weights that its entropies have."""
 
     torso: Torso
     head: Linear
     log_temperature: Weights  # of the amounts, and of the choices
     counts: tuple[int, ...] = eqx.field(static=True)
 
-    def __call__(self, features: Features) -> Product:
+    def __call__(self, features: Features) -> MixedPolicy:
         inputs, options = named(features), sum(self.counts)
         output = self.head(self.torso(inputs.shared))
         choices = categories(self.counts, output[..., :options], inputs.mask)
-        return Product(choices, squashed(output[..., options:]))
-
-    @staticmethod
-    def simplified(policy: Product) -> Product | Categorical:
-        """A `Categorical` if the action is one index, which is then a number and not a vector."""
-        logits, amounts = policy.categories.logits, policy.amounts.inner.mean
-        return Categorical(logits[..., 0, :]) if logits.shape[-2] == 1 and not amounts.shape[-1] else policy
+        return MixedPolicy(choices, squashed(output[..., options:]))
 
     def sample(self, features: Features, key: Array) -> tuple[Query, Categorical, Array]:
         """An action for each row, the distribution of its choices, and its amounts' log-probability."""
