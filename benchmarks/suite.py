@@ -156,9 +156,7 @@ def main():
         ]
         for task, variant in rows
     ]
-    print(
-        table(["Task", "Variant" if ablates else "Steps", "Each seed", "Median", "Seconds"], lines)
-    )
+    print(table(["Task", "Variant" if ablates else "Steps", "Each seed", "Median", "Seconds"], lines))
     if not ablates and not arguments.tasks:
         draw(tasks, arguments.seeds)
 

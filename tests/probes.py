@@ -199,7 +199,7 @@ def state_of(trainer):
 def record(env, rollouts=1, num_envs=2, rollout_steps=12):
     """For each rollout: its columns by name, the key that `learn` got, and the normalisers after it."""
     names = ("obs", "next_obs", "reward", "action", "terminated", "truncated", "valid")
-    config = Recording(num_envs=num_envs, rollout_steps=rollout_steps, epochs=1)
+    config = Recording(num_envs=num_envs, rollout_steps=rollout_steps, epochs=1, gamma=0.98)
     results = []
     with open_env(env) as source:
         trainer = trainer_for(config, source)

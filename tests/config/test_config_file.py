@@ -79,3 +79,8 @@ def test_a_runs_own_config_repeats_it(capsys):
     assert main(["train", "--config", "a/config.toml", "--json"]) == 0
     assert same_weights(mt.load(json.loads(capsys.readouterr().out)["out"]), run.policy)
     assert request(Path("a/config.toml").read_bytes(), "--steps", "2000").settings["schedule_steps"] == 2000
+
+
+def test_a_config_of_format_1_keeps_the_plain_networks():
+    settings = request((Path(__file__).parents[1] / "format_1/sac/config.toml").read_bytes()).settings
+    assert {name: settings[name] for name in mt.SAC.PLAIN} == mt.SAC.PLAIN

@@ -290,6 +290,6 @@ def test_the_check_command_describes_the_environment(capsys):
         assert expected in printed
     assert main(["check", f"{TESTS}/probes.py:Counter", "--env-kwargs", '{"reuse": true}', "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
-    assert found["algorithms"] == ["a2c", "ppo", "trpo", "tnpg"]
+    assert found["algorithms"] == ["a2c", "ppo", "trpo", "tnpg", "sac"]
     assert "one array again and again" in found["advice"][0]
     assert main(["check", f"{__file__}:Unseeded"]) == 1

@@ -31,6 +31,7 @@ def test_on_policy_weights_keep_their_names_and_order():
         "watch",
         "discounted",
         "key",
+        "horizon",
     }
 
 

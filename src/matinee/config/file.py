@@ -9,6 +9,7 @@ from typing import Any, Self
 from matinee.aliases import Json
 from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord
+from matinee.config.off_policy import OffPolicy
 from matinee.config.options import Options
 from matinee.config.other_names import field_hint
 from matinee.config.settings import SEED, Setting, settings_of_all
@@ -68,6 +69,9 @@ class ConfigFile:
                 hint = field_hint(name, [*known, *OWN_KEYS])
                 raise UsageError(f"{self.path} has the key {name!r}, which is no setting of {owners}.{hint}")
         absent = {name: None for name, setting in known.items() if setting.optional and self.is_whole}
+        for kind in kinds:
+            if self.is_whole and issubclass(kind, OffPolicy):  # a run of format 1 had none of these parts
+                absent |= {name: value for name, value in kind.PLAIN.items() if isinstance(value, bool)}
         given = {name: _value(self.path, name, known[name], value) for name, value in self.values.items()}
         return absent | given
 
