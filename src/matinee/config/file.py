@@ -68,7 +68,7 @@ class ConfigFile:
                 owners = " or ".join(kind.__name__ for kind in kinds)
                 hint = field_hint(name, [*known, *OWN_KEYS])
                 raise UsageError(f"{self.path} has the key {name!r}, which is no setting of {owners}.{hint}")
-        absent = {name: None for name, setting in known.items() if setting.optional and self.is_whole}
+        absent: Json = {name: None for name, setting in known.items() if setting.optional and self.is_whole}
         for kind in kinds:
             if self.is_whole and issubclass(kind, OffPolicy):  # a run of format 1 had none of these parts
                 absent |= {name: value for name, value in kind.PLAIN.items() if isinstance(value, bool)}
