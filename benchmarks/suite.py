@@ -1,6 +1,7 @@
 """`auto` on its suite of tasks, and the ablation of its parts, for the tables in docs/algorithms.md.
 
 python benchmarks/suite.py [--ablation [VARIANT ...]] [--tasks Ant-v5 ...] [--seeds 0 1 2] [--parallel 2]
+python benchmarks/suite.py --show   # the table and the figure so far, while it runs
 
 Each finished run is kept in benchmarks/.results/suite, so the same command goes on where it stopped. It needs
 the extras mujoco and box2d, and for walker-walk the packages shimmy and dm_control.
@@ -112,23 +113,23 @@ def cells(trials):
     return [each, f"{statistics.median(scores):,.0f}", f"{statistics.median(seconds):.0f}"]
 
 
-def draw(tasks, seeds):
+def draw(tasks):
+    """`tasks` has each one's finished trials."""
     columns = min(len(tasks), 6)
     rows = math.ceil(len(tasks) / columns)
     figure, grid = plt.subplots(rows, columns, figsize=(2.5 * columns, 2.2 * rows), layout="constrained")
     panels = iter(np.ravel(grid))
     for task, axes in zip(tasks, panels, strict=False):
-        for seed in seeds:
-            curve = Trial(task, seed).result()["curve"]
-            axes.plot(curve["seconds"], curve["returns"], label=f"seed {seed}", linewidth=1.2)
+        for trial in tasks[task]:
+            curve = trial.result()["curve"]
+            axes.plot(curve["seconds"], curve["returns"], linewidth=1.2)
         axes.set_title(task, loc="left", fontsize=10, fontweight="bold")
         axes.set_xlim(left=0)
         axes.spines[["top", "right"]].set_visible(False)
     for unused in panels:
         unused.set_axis_off()
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="lower right", frameon=False)
     figure.supxlabel("Seconds of training")
-    figure.supylabel("Return while exploring")
+    figure.supylabel("Return while exploring, for each seed")
     figure.savefig(FIGURE, dpi=90)
 
 
@@ -138,6 +139,7 @@ def main():
     parser.add_argument("--tasks", nargs="+", choices=TASKS, metavar="TASK")
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     parser.add_argument("--parallel", type=int, default=1, help="Runs at once, which slows each.")
+    parser.add_argument("--show", action="store_true", help="Train nothing.")
     arguments = parser.parse_args()
     ablates = arguments.ablation is not None
     tasks = arguments.tasks or list(ABLATION_STEPS if ablates else TASKS)
@@ -146,19 +148,21 @@ def main():
     trials = [Trial(task, seed, variant) for seed in arguments.seeds for task, variant in rows]
     RESULTS.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("MUJOCO_GL", "off")  # nothing is drawn
-    with ProcessPoolExecutor(arguments.parallel, max_tasks_per_child=1) as pool:
-        list(pool.map(carry_out, [trial for trial in trials if not trial.file.exists()]))
+    if not arguments.show:
+        with ProcessPoolExecutor(arguments.parallel, max_tasks_per_child=1) as pool:
+            list(pool.map(carry_out, [trial for trial in trials if not trial.file.exists()]))
+    finished = {row: [] for row in rows}
+    for trial in trials:
+        if trial.file.exists():
+            finished[trial.task, trial.variant].append(trial)
+    finished = {row: done for row, done in finished.items() if done}
     lines = [
-        [
-            task,
-            variant or f"{TASKS[task].steps:,}",
-            *cells(Trial(task, seed, variant) for seed in arguments.seeds),
-        ]
-        for task, variant in rows
+        [task, variant or f"{TASKS[task].steps:,}", *cells(done)]
+        for (task, variant), done in finished.items()
     ]
     print(table(["Task", "Variant" if ablates else "Steps", "Each seed", "Median", "Seconds"], lines))
     if not ablates and not arguments.tasks:
-        draw(tasks, arguments.seeds)
+        draw({task: done for (task, _), done in finished.items()})
 
 
 if __name__ == "__main__":

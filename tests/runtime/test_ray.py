@@ -296,7 +296,9 @@ class TestOnThisMachine:
         env, out = counter_env(), tmp_path / "run"
         named = {"env_kwargs": {"surprise": surprise}, "callback": watch}
         with pytest.warns(UserWarning, match="was lost. Its replacement"):
-            first = mt.train(D4PG, env, actors=2, steps=100_000, log_info=["t:sum"], out=out, **named)
+            first = mt.train(
+                D4PG.replace(gamma=0.99), env, actors=2, steps=100_000, log_info=["t:sum"], out=out, **named
+            )
         assert first.status == "stopped"
         assert capfd.readouterr() == ("", "")
         with pytest.warns(UserWarning, match="episodes start afresh"):
