@@ -255,7 +255,7 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
         """Of each critic, where 1 is a plain one. An option needs its own, so many would cost too much."""
         return 1 if self.spaces.actions.num_logits > MOST_OPTIONS_WITH_ATOMS else self.config.atoms or 1
 
-    def architecture(self, kind: str, critics: int = 1, atoms: int | None = None) -> Architecture:
+    def architecture(self, kind: str, critics: int = 1) -> Architecture:
         """The networks to make, once it is clear that the spaces suit the algorithm."""
         config, actions = self.config, self.spaces.actions
         if actions.counts and not self.USES_MASKS:
@@ -279,7 +279,7 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
             critic_hidden=config.critic_hidden,
             critic_only=config.critic_only,
             critics=critics,
-            atoms=atoms or self.atoms,
+            atoms=self.atoms,
             actor_layer_norm=config.actor_layer_norm,
             amplify_actions=config.amplify_actions,
             layer_norm=config.layer_norm,

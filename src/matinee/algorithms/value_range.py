@@ -37,7 +37,7 @@ class ReturnsSeen(NamedTuple):
         seen = jnp.where(rollout.valid, jnp.stack([returns, rewards]), 0)
         return ReturnsSeen(jnp.minimum(low, seen.min()), jnp.maximum(high, seen.max()), carried)
 
-    def value_range(self, config: OffPolicy, offset: Array | float, bonus: Array | float = 0.0) -> Array:
+    def value_range(self, config: OffPolicy, offset: Array | float, bonus: Array | float) -> Array:
         """The first and the last atom. `bonus` is what the targets add to each reward."""
         if config.value_min is not None:
             return jnp.array([config.value_min, config.value_max]) - offset

@@ -19,7 +19,7 @@ from matinee.networks.encoder import Encoder
 from matinee.spaces import Spaces
 
 USUAL_BUDGET = 100_000
-CHEAP_STEPS = 2_000_000  # a budget from which PPO learns more in the same time
+CHEAP_STEPS = 2_000_000  # a budget so large that steps must be cheap
 CHEAP_IMAGES = 200_000  # the same where each update has convolutions
 MANY_ENVS = 256
 ONE_UPDATE_A_STEP = 20_000  # at this budget. Updates grow with the square root of the budget.
