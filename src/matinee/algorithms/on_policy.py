@@ -21,8 +21,9 @@ from matinee.ops.losses import Loss
 from matinee.ops.returns import bootstrap_truncated, compute_gae, normalize_advantages
 from matinee.ops.shuffle import minibatch_indices, sequence_indices
 from matinee.ops.statistics import explained_variance, masked_mean
+from matinee.spaces import Parts
 
-IMAGES_AT_ONCE = 64
+IMAGES_AT_ONCE = 32
 
 
 class OnPolicyState(NamedTuple):
@@ -33,21 +34,29 @@ class OnPolicyState(NamedTuple):
 class Samples(NamedTuple):
     """A rollout ready for learning, with one row for each transition."""
 
-    features: Features
+    features: PyTree
     action: Array
     log_prob: Array  # under the policy that acted
     advantage: Array
     target: Array  # for the critic
     valid: Array
     past: Past | None  # of a recurrent policy
+    normalizers: Normalizers | None = None  # if given, `features` are raw observations until they are taken
 
     def take(self, indices: Array) -> Samples:
-        taken: Samples = jax.tree.map(lambda column: column[indices], self)
-        return taken
+        taken: Samples = jax.tree.map(lambda column: column[indices], self._replace(normalizers=None))
+        if self.normalizers is None:
+            return taken
+        return taken._replace(features=self.normalizers.features(taken.features))
 
 
 class OnPolicyLearner[ConfigT: OnPolicy](Learner[ConfigT, OnPolicyState]):
     USES_MASKS = True
+
+    @property
+    def takes_pieces(self) -> bool:
+        """Whether it reads its samples only a few at a time (pieces.py), so that pixels can stay bytes."""
+        return False
 
     def make_networks(self, rng: Rng) -> ActorCritic:
         config = self.config
@@ -84,7 +93,7 @@ class OnPolicyLearner[ConfigT: OnPolicy](Learner[ConfigT, OnPolicyState]):
         """Estimate a rollout's advantages with GAE, and say how well the critic foresaw its returns."""
         config, normalizers = self.config, context.normalizers
         log_probs, memories = rollout.extras
-        features, values, next_memories = self._read(networks, rollout, normalizers)
+        values, next_memories = self._read(networks, rollout, normalizers)
 
         def values_after(step: int | Array) -> Array:
             obs, memory = jax.tree.map(lambda array: array[step], (rollout.next_obs, next_memories))
@@ -106,24 +115,27 @@ class OnPolicyLearner[ConfigT: OnPolicy](Learner[ConfigT, OnPolicyState]):
             advantages = normalize_advantages(advantages, valid=rollout.valid)
 
         past = None if memories is None else Past(memories, jnp.roll(dones, 1, axis=0).at[0].set(True))
-        samples = Samples(features, rollout.action, log_probs, advantages, targets, rollout.valid, past)
-        return _as_rows(samples), {"explained_variance": explained_variance(values, targets, rollout.valid)}
+        features = rollout.obs if self.takes_pieces else normalizers.features(rollout.obs)
+        samples = _as_rows(
+            Samples(features, rollout.action, log_probs, advantages, targets, rollout.valid, past)
+        )._replace(normalizers=normalizers if self.takes_pieces else None)
+        return samples, {"explained_variance": explained_variance(values, targets, rollout.valid)}
 
     def _read(
         self, networks: ActorCritic, rollout: Rollout, normalizers: Normalizers
-    ) -> tuple[Features, Array, Array | None]:
-        """Each step's features, its value, and the memory after it."""
-        _, memories = rollout.extras
-        if self.spaces.observations.images:
-            # A whole rollout of them at once would fill the memory with copies and the layers' outputs.
-            features = jax.lax.map(normalizers.features, rollout.obs)
-            rows = _as_rows((features, memories))
-            outputs = jax.lax.map(lambda row: networks(*row)[1:], rows, batch_size=IMAGES_AT_ONCE)
-        else:
-            features = normalizers.features(rollout.obs)
-            outputs = networks(*_as_rows((features, memories)))[1:]
+    ) -> tuple[Array, Array | None]:
+        """Each step's value, and the memory after it."""
+
+        def read(rows: tuple[Parts, Array | None]) -> tuple[Array, Array | None]:
+            obs, memory = rows
+            return networks(normalizers.features(obs), memory)[1:]
+
+        rows = _as_rows((rollout.obs, rollout.extras[1]))
+        # A whole rollout of images at once would fill the memory with the layers' outputs.
+        has_images = self.spaces.observations.images
+        outputs = jax.lax.map(read, rows, batch_size=IMAGES_AT_ONCE) if has_images else read(rows)
         values, memories = jax.tree.map(lambda x: x.reshape(rollout.valid.shape + x.shape[1:]), outputs)
-        return features, values, memories
+        return values, memories
 
     def minibatches(self, key: Array, epochs: int) -> Array:
         """The rows of each minibatch: in any order, or for a recurrent policy in sequences."""

@@ -18,6 +18,7 @@ from matinee.algorithms.on_policy import (
     loss_metrics,
 )
 from matinee.algorithms.optimizer import Moments, adam_step, join_moments, split_moments
+from matinee.algorithms.pieces import mean_in_pieces
 from matinee.config.on_policy import PPO
 from matinee.networks.actor_critic import ActorCritic
 from matinee.ops.losses import clipped_objective, joint_loss
@@ -68,15 +69,26 @@ class PPOLearner(MinibatchLearner[PPO], config=PPO):
         def minibatch_step(
             carried: tuple[PyTree, Moments], rows: Array
         ) -> tuple[tuple[PyTree, Moments], Metrics]:
-            (weights, moments), batch = carried, epochs.samples.take(rows)
-            grads, metrics = jax.grad(lambda each: self.loss(networks_with(each), batch), has_aux=True)(
-                weights
-            )
+            weights, moments = carried
+
+            def gradient(batch: Samples) -> PyTree:
+                return jax.grad(lambda each: self.loss(networks_with(each), batch), has_aux=True)(weights)
+
+            if self.takes_pieces:
+                grads, metrics = mean_in_pieces(gradient, epochs.samples, rows)
+            else:
+                grads, metrics = gradient(epochs.samples.take(rows))
             weights, moments, grad_norm = adam_step(weights, moments, grads, rate, max_grad_norm)
             return (weights, moments), metrics | {"grad_norm": grad_norm}
 
         (weights, moments), metrics = jax.lax.scan(minibatch_step, (weights, moments), epochs.minibatches)
         return Trained(weights, moments, metrics)
+
+    @property
+    def takes_pieces(self) -> bool:
+        """A GRU needs whole sequences, and a subclass may compare the rows of a minibatch."""
+        has_images = bool(self.spaces.observations.images)
+        return has_images and not self.config.recurrent_size and type(self) is PPOLearner
 
     def learn(
         self, state: OnPolicyState, rollout: Rollout, context: Context
