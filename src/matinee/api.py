@@ -3,18 +3,21 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from matinee.config.base import Config
 from matinee.config.catalog import ALGORITHMS, config_types, is_auto
+from matinee.config.off_policy import USUAL_HINDSIGHT, OffPolicy
 from matinee.config.options import Options
 from matinee.config.other_names import field_hint
 from matinee.config.settings import SEED, may_change, settings_of, settings_of_all
 from matinee.envs.auto import pick
-from matinee.envs.naming import pinned
+from matinee.envs.compiled import CompiledEnv
+from matinee.envs.goals import has_goals
 from matinee.envs.presets import preset_for, preset_name, spec_of
-from matinee.envs.source import Backend, EnvLike, Source, open_env, read_kwargs
+from matinee.envs.source import Backend, EnvLike, Source, backend_for, open_env, read_kwargs
+from matinee.envs.wrapping import Wrapper, wrapped
 from matinee.errors import UsageError
 from matinee.runtime.signals import deferred_interrupts
 from matinee.storage.checkpoint import Checkpoint
@@ -48,6 +51,7 @@ def train(
     out: PathLike | None = None,
     verbose: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
     backend: Backend = "auto",
     eval_env: EnvLike | None = None,
     callback: Callback | None = None,
@@ -58,7 +62,7 @@ def train(
     A name means `preset(name, env)`, and "auto" picks the algorithm too. `steps` overrides the config's
     budget. The run is saved only to `out`, which must not hold a run already. Only if `verbose` does it say
     what it made of the environment, and show progress. `callback` sees the run so far after each chunk, and
-    stops it by returning True.
+    stops it by returning True. `wrappers` go around each copy of `env` and `eval_env`, the first innermost.
 
     The `options` are `device`, `workers`, `actors`, `address`, `log_info`, `eval_every`, `eval_episodes`,
     `stop_at`, `checkpoint_every` and `tensorboard`. `matinee.config.options.Options` explains them.
@@ -66,7 +70,8 @@ def train(
     seed = SEED.check("seed", seed)
     chosen = read_options(algorithm, options, "seed", "out", "eval_env", "callback")
     folder = None if out is None else as_path("out", out).absolute()  # a simulator may change directory
-    env, backend = pinned(env), chosen.backend_for(backend)
+    env, eval_env = wrapped(env, wrappers), wrapped(eval_env, wrappers)
+    backend = backend_for(env, env_kwargs, backend, chosen.actors)
     if folder:
         refuse_occupied(folder, SWEEP, SEARCH)
     with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info, (seed,)) as source:
@@ -86,6 +91,7 @@ def resume(
     steps: int | None = None,
     verbose: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
     algorithm: Config | type[Config] | None = None,
     network: Callable[..., Any] | None = None,
     eval_env: EnvLike | None = None,
@@ -95,9 +101,9 @@ def resume(
     """Go on with the run in a folder, from its last checkpoint until `steps` in all, or its budget.
 
     Besides `train`'s options, it takes new values of the floats, such as `lr=1e-4`, and of `schedule_steps`.
-    A larger budget stretches the schedule. An environment, a config class or a torso that is your own code
-    must be named again. The run keeps its options unless they are given, except that a new budget drops a
-    `stop_at` that was reached.
+    A larger budget stretches the schedule. Wrappers must be named again, as must an environment, a config
+    class or a torso that is your own code. The run keeps its options unless they are given, except that a
+    new budget drops a `stop_at` that was reached.
     """
     folder = as_path("path", path).absolute()
     stored = Description.read(folder)
@@ -108,7 +114,7 @@ def resume(
     config = _changed(
         config, changes, min(config.steps, Checkpoint.budget_in(folder / CHECKPOINT) or config.steps)
     )
-    env, env_kwargs = stored.env.again(env, read_kwargs(env_kwargs))
+    env, env_kwargs = stored.env.again(env, read_kwargs(env_kwargs), wrappers)
     kept = stored.options | {"device": "auto", "address": None}
     with contextlib.suppress(UsageError):  # a damaged outcome is made again
         if config.steps != stored.settings["steps"] and Outcome.read(folder).reached is not None:
@@ -122,10 +128,11 @@ def resume(
         if config != stored.config(folder, algorithm, network).replace(steps=config.steps):
             raise UsageError(f"The run in {folder} has ended, so new settings need more steps too.")
         return done
-    env, backend, seed = pinned(env), cast(Backend, stored.env.backend), stored.seed
+    env, eval_env = wrapped(env, wrappers), wrapped(eval_env, wrappers)
+    backend, seed = cast(Backend, stored.env.backend), stored.seed
     with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info, (seed,)) as source:
         keep_findings(source, folder)
-        job = Job.of(config.resolve(source.own_count), env, source, chosen)
+        job = Job.of(config.resolve(source.count_for(config.num_envs)), env, source, chosen)
         job = dataclasses.replace(
             job, seed=seed, out=folder, resumes=True, eval_env=eval_env, callback=callback
         )
@@ -190,7 +197,7 @@ def read_options(algorithm: object, given: Mapping[str, Any], *own: str) -> Opti
                 raise UsageError(
                     f"{name} is a setting of the algorithm. Pass {kind.__name__}({name}=...) or a preset."
                 )
-        others = [*settings_of_all(*kinds), *known, *own, "verbose", "env_kwargs"]
+        others = [*settings_of_all(*kinds), *known, *own, "verbose", "env_kwargs", "wrappers"]
         raise UsageError(f"There is no argument {name!r}.{field_hint(name, others)}")
     return Options(**given)
 
@@ -202,6 +209,20 @@ def configure(algorithm: str | Config | Preset, env: EnvLike, source: Source, st
 
 def explained(algorithm: str | Config | Preset, env: EnvLike, source: Source, steps: int | None) -> Explained:
     """The same, with where it came from."""
+    settings = _chosen(algorithm, env, source, steps)
+    config = settings.config
+    if isinstance(config, OffPolicy) and config.hindsight is None and has_goals(source.first, source.spaces):
+        config = config.replace(hindsight=USUAL_HINDSIGHT)
+    if (
+        config.critic_only is None
+        and isinstance(source.first, CompiledEnv)
+        and not getattr(config, "shared", False)
+    ):
+        config = config.replace(critic_only=getattr(source.first, "critic_only", None))
+    return settings._replace(config=config)
+
+
+def _chosen(algorithm: str | Config | Preset, env: EnvLike, source: Source, steps: int | None) -> Explained:
     if isinstance(algorithm, Config):
         config = algorithm.with_budget(steps).resolve(source.count_for(algorithm.num_envs))
         return Explained(config, "the settings given")

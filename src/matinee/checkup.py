@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -14,9 +14,11 @@ import numpy as np
 from matinee.api import explained
 from matinee.config.catalog import ALGORITHMS
 from matinee.envs.adapters.env_list import EnvList
+from matinee.envs.goals import has_goals
 from matinee.envs.random_play import random_steps
-from matinee.envs.source import Backend, EnvLike, Source, open_env
+from matinee.envs.source import Backend, EnvLike, Source, is_atari, open_env
 from matinee.envs.vector import VectorEnvironment
+from matinee.envs.wrapping import Wrapper, wrapped
 from matinee.errors import EnvError, UsageError
 from matinee.policy.evaluation import MAX_STEPS
 from matinee.spaces import Parts, Spaces
@@ -67,18 +69,26 @@ class Checkup:
 
 
 def check(
-    env: EnvLike, *, env_kwargs: Mapping[str, Any] | None = None, backend: Backend = "gymnasium"
+    env: EnvLike,
+    *,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
+    backend: Backend = "gymnasium",
 ) -> Checkup:
     """Say what training would make of an environment, and play it at random for up to 10 seconds.
 
     Only what would harm training fails a check. Anything else that is amiss gets a note.
     """
+    env = wrapped(env, wrappers)
+    backend = "atari" if backend == "gymnasium" and is_atari(env, env_kwargs) else backend
     with open_env(env, env_kwargs, backend) as source:
         spaces = source.spaces.seen_by("auto")
         fitting = [name for name in ALGORITHMS if _fits(name, source)]
         checkup = Checkup(source.record.name, spaces.observations.space, spaces.actions.space, fitting)
         checkup.images = len(spaces.observations.images)
         checkup.introduction = introduction(explained("ppo", env, source, None), source)
+        if has_goals(source.first, spaces):
+            checkup.advice.append("It has goals, so DDPG, D4PG, TD3 and SAC relabel them in hindsight.")
         envs = source.vector(source.own_count or 1)
         checkup.problems["sound steps"] = _problem(lambda: _play(envs, checkup))
         if not checkup.problems["sound steps"]:

@@ -22,7 +22,7 @@ from matinee.envs.rollout import Rollout
 
 SHORTEST, LONGEST = 20.0, 5000.0  # steps
 USUAL, STEPS_TO_USUAL = 50.0, 50_000
-EPISODE_SHARE, LONGEST_FOR_EPISODES = 0.2, 200.0
+EPISODE_SHARE, LONGEST_FOR_EPISODES = 0.2, 100.0
 DELAYS = 4.0  # a reward that comes after the mean delay then keeps 78% of its worth
 
 

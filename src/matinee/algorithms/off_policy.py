@@ -32,6 +32,7 @@ from matinee.networks.encoder import Encoder
 from matinee.networks.heads import noise_sizes
 from matinee.networks.inputs import Features, Inputs, named
 from matinee.networks.layers import Architecture, with_unit_weights
+from matinee.ops.frames import newest
 from matinee.replay.buffer import Replay, capacity_for
 from matinee.replay.minibatch import Minibatch as Minibatch
 from matinee.replay.minibatch import draw_minibatch
@@ -178,7 +179,9 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
             learning = learning._replace(
                 priorities=learning.priorities.insert(indices, rollout.valid.ravel())
             )
-        replay = state.replay.insert(rollout)  # before sampling, or XLA would copy the whole buffer
+        obs, next_obs = (newest(self.spaces.observations, each) for each in (rollout.obs, rollout.next_obs))
+        # Before sampling, or XLA would copy the whole buffer. It makes any stacks of frames anew.
+        replay = state.replay.insert(rollout._replace(obs=obs, next_obs=next_obs))
         schedule, due, logged = state.schedule.after(
             rollout.valid.sum(dtype=jnp.int32), self.config.replay_ratio
         )
@@ -300,9 +303,8 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
             metrics={name: jnp.float32(0) for name in names},
         )
         returns_seen = ReturnsSeen.empty(config.rollout_shape[1]) if self.atoms > 1 else None
-        return OffPolicyState(
-            learning, Replay.empty(self.spaces, self.room), Schedule.start(config.warmup_steps), returns_seen
-        )
+        replay = Replay.empty(self.spaces, self.room, with_goals=config.hindsight is not None)
+        return OffPolicyState(learning, replay, Schedule.start(config.warmup_steps), returns_seen)
 
     def resumed(self, state: OffPolicyState, new_episodes: bool) -> OffPolicyState:
         if new_episodes:

@@ -21,6 +21,7 @@ from matinee.networks.normalizers import Normalizers
 from matinee.ops.extreme_rewards import RewardMonitor
 from matinee.ops.outliers import ObservationMonitor
 from matinee.ops.returns import discounted_sums
+from matinee.replay import hindsight
 
 STRETCHES = 8
 SHORTEST_STRETCH = 128  # transitions
@@ -91,6 +92,10 @@ def with_rewards(
     rewards = normalizers.tempered(rollout.reward, rollout.terminated, config.known_gamma)
     discount = rollout.discount(config)
     normalizers = normalizers.with_reward_offset(rewards, discount, rollout.valid)
+    if relabelling := rollout.relabelling:
+        gamma = config.known_gamma
+        normalizers = normalizers.with_reward_offset(*hindsight.outcomes(relabelling, normalizers, gamma))
+        normalizers = normalizers.with_returns(*hindsight.steady_returns(relabelling, normalizers, gamma))
     rewards = jnp.where(rollout.valid, normalizers.centered(rewards, discount), 0)
     discounted, returns = discounted_sums(
         jnp.where(fell, 0, discounted), rewards, rollout.done, config.known_gamma

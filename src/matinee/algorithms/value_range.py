@@ -9,6 +9,7 @@ from jax import Array
 from matinee.algorithms.learner import Context, Rollout
 from matinee.config.off_policy import OffPolicy
 from matinee.ops.returns import discounted_sums, horizon
+from matinee.replay import hindsight
 
 MARGIN = 0.2  # of the span of returns seen, left free at each end for better and worse ones
 
@@ -35,6 +36,11 @@ class ReturnsSeen(NamedTuple):
         cut_short = rollout.truncated & ~rollout.terminated
         returns *= jnp.where(cut_short, jnp.maximum(horizon(config.known_gamma) / steps, 1), 1)
         seen = jnp.where(rollout.valid, jnp.stack([returns, rewards]), 0)
+        if rollout.relabelling:
+            steady, counted = hindsight.steady_returns(
+                rollout.relabelling, context.normalizers, config.known_gamma
+            )
+            seen = jnp.append(seen, jnp.where(counted, steady, 0))
         return ReturnsSeen(jnp.minimum(low, seen.min()), jnp.maximum(high, seen.max()), carried)
 
     def value_range(self, config: OffPolicy, offset: Array | float, bonus: Array | float) -> Array:

@@ -83,11 +83,16 @@ class Parser(argparse.ArgumentParser):
         self.add("--network", "The run's torso, if it was your own.", "FILE.py:NAME")
 
     def add_env_kwargs(self) -> None:
+        """With the wrappers, which go wherever the arguments do."""
         about = """The environment's arguments, as in '{"g": 9.81}'."""
         self.add("--env-kwargs", about, "JSON", type=_json_object)
+        about = (
+            "A wrapper for each copy of the environment, as module:Name or file.py:Name. It may be repeated."
+        )
+        self.add("--wrapper", about, "NAME", action="append")
 
     def add_backend(self, default: str | None) -> None:
-        about = "compiled, gymnasium, envpool, or auto for the compiled twin if there is one."
+        about = "compiled, gymnasium, envpool, atari, or auto for the compiled twin if there is one."
         self.add("--backend", f"{about} Default: {default or 'auto'}.", default=default)
 
     def add_config(self, title: str, defaults: Settings) -> None:

@@ -23,7 +23,9 @@ def declare_request(parser: Parser, many: bool = False) -> None:
     listed = ", or several with commas" if many else ""
     parser.usage = f"{parser.prog} ALGO ENV [options]"
     parser.add("algorithm", f"One of {', '.join(NAMES)}{listed}.", "ALGO", nargs="?")
-    parser.add("env", f"A Gymnasium id, module:Id, file.py:Name or unity:PATH{listed}.", "ENV", nargs="?")
+    parser.add(
+        "env", f"A Gymnasium id, module:Id, suite:ID, file.py:Name or unity:PATH{listed}.", "ENV", nargs="?"
+    )
     parser.add("--out", "The folder to write. Default: one under runs/.", "DIR")
     parser.add("--config", "A TOML file of settings, which flags override.", "FILE")
     parser.add_env_kwargs()
@@ -62,7 +64,7 @@ class Request:
     algorithms: list[str]
     env: str
     settings: dict[str, object]  # over the preset's
-    options: dict[str, Any]  # with `env_kwargs` and `backend`
+    options: dict[str, Any]  # with `env_kwargs`, `wrappers` and `backend`
     seed: int
 
     @classmethod
@@ -90,11 +92,15 @@ class Request:
         options = {name: settings.pop(name) for name in settings_of(Options) if name in settings}
 
         try:
-            env, options["env_kwargs"] = file.env.again(arguments.env, arguments.env_kwargs or {})
-        except NotNamed as error:  # here the environment has no flag, and comes after ALGO
-            name = error.flags[-1]
-            error.flags = [name] if arguments.algorithm else [str(file.algorithm), name]
+            env, options["env_kwargs"] = file.env.again(
+                arguments.env, arguments.env_kwargs or {}, arguments.wrapper
+            )
+        except NotNamed as error:
+            if error.flags[0] == "--env":  # here the environment has no flag, and comes after ALGO
+                name = error.flags[-1]
+                error.flags = [name] if arguments.algorithm else [str(file.algorithm), name]
             raise
+        options["wrappers"] = arguments.wrapper
         options["backend"] = arguments.backend or (file.env.backend if file.env.is_called(env) else "auto")
         if ":" in str(settings.get("network")):
             if "network" not in flags:

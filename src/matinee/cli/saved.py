@@ -47,12 +47,12 @@ def _playing_options(arguments: Namespace) -> dict[str, Any]:
         stored = Description.read(folder).env
         if stored.backend == "envpool" and not env and arguments.backend == "gymnasium":
             options["backend"] = "envpool"  # its ids and arguments are its own
-        env, kwargs = stored.again(env, kwargs)
+        env, kwargs = stored.again(env, kwargs, arguments.wrapper)
     elif not env:
         message = f"There is no {folder / CONFIG} to say which environment to use. Name it with --env."
         raise mt.UsageError(message)
     print(f"Playing {env} with {kwargs}" if kwargs else f"Playing {env}", file=sys.stderr)
-    return options | {"env": env, "env_kwargs": kwargs}
+    return options | {"env": env, "env_kwargs": kwargs, "wrappers": arguments.wrapper}
 
 
 def declare_evaluate(parser: Parser) -> None:

@@ -11,7 +11,7 @@ from matinee.cli.flags import Parser
 from matinee.cli.request import Request, declare_request, torso
 from matinee.cli.streams import command_line, own_stdout
 from matinee.config.catalog import ALGORITHMS
-from matinee.config.env_record import last_name
+from matinee.config.env_record import is_plain_id, last_name
 from matinee.config.options import Options
 from matinee.config.settings import Setting, may_change, settings_of
 from matinee.errors import Diverged, UsageError
@@ -36,7 +36,8 @@ def train(arguments: Namespace) -> None:
         out = as_path("--out", arguments.out)
         new_folders = [] if out.exists() else [out]
     try:
-        with own_stdout(arguments.json), _saying_what_is_kept(out, env, arguments.settings.get("network")):
+        own_code = _own_code(env, arguments.settings.get("network"), arguments.wrapper)
+        with own_stdout(arguments.json), _saying_what_is_kept(out, own_code):
             run = mt.train(preset, env, seed=request.seed, out=out, verbose=True, **request.options)
     finally:
         with contextlib.suppress(OSError):  # each goes only if it is empty
@@ -63,23 +64,32 @@ def resume(arguments: Namespace) -> None:
     """Go on with an interrupted run, or extend a finished one."""
     out = Path(arguments.run)
     options = arguments.settings | {name: getattr(arguments, name) for name in ("env", "steps", "env_kwargs")}
-    with own_stdout(arguments.json), _saying_what_is_kept(out, arguments.env, arguments.network):
+    options["wrappers"], own_code = (
+        arguments.wrapper,
+        _own_code(arguments.env, arguments.network, arguments.wrapper),
+    )
+    with own_stdout(arguments.json), _saying_what_is_kept(out, own_code):
         run = mt.resume(arguments.run, network=torso(arguments.network), verbose=True, **options)
     _print(run, out, arguments.json)
 
 
+def _own_code(env: str | None, network: str | None, wrappers: list[str] | None) -> list[str]:
+    """The flags that name the user's own code again."""
+    named = [("--env", env), ("--network", network)]
+    named = [(flag, name) for flag, name in named if name and not is_plain_id(name)]
+    named += [("--wrapper", name) for name in wrappers or ()]
+    return [str(word) for pair in named for word in pair]
+
+
 @contextlib.contextmanager
-def _saying_what_is_kept(out: Path, env: str | None, network: str | None) -> Iterator[None]:
+def _saying_what_is_kept(out: Path, own_code: list[str]) -> Iterator[None]:
     from matinee.storage.files import POLICY
 
     try:
         yield
     except BaseException as error:
         if not isinstance(error, UsageError) and (out / POLICY).exists():
-            words = ["matinee", "resume", str(out)]
-            for flag, name in (("--env", env), ("--network", network)):
-                if name and ":" in name:  # the user's own code, which must be named again
-                    words += [flag, name]
+            words = ["matinee", "resume", str(out), *own_code]
             advice = " with a lower learning rate as a flag" if isinstance(error, Diverged) else ""
             kept = f"The logs and the last sound policy are in {out}."
             error.add_note(f"{kept} To go on, run this{advice}: {command_line(words)}")

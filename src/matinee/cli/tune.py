@@ -50,6 +50,8 @@ def tune(arguments: Namespace) -> None:
         print(json.dumps(as_json({"out": str(out), **_summary(tuning)})))
         return
     words = ["matinee", "train", preset.name, env, "--config", str(out / WINNER)]
+    for wrapper in arguments.wrapper or ():
+        words += ["--wrapper", wrapper]
     if callable(tuning.config.network):
         words += ["--network", arguments.network]
     print(f"{tuning}\nTo train the winner, run: {command_line(words)}")

@@ -44,6 +44,12 @@ class Config(Settings):
     critic_only: tuple[str, ...] | None = setting(
         None, "Keys of a Dict observation that only the critic reads. The policy acts without them."
     )
+    frames: int | None = setting(
+        None,
+        "How many of the latest observations the networks read. None: only the present one.",
+        low=1,
+        high=256,
+    )
     activation: Literal["tanh", "relu", "elu", "silu"] = setting("tanh", "Activation of the hidden layers.")
     network: str | Callable[..., object] = setting(
         "auto", "auto (cnn for images, else mlp), mlp, cnn, gru (A2C and PPO), or a torso of your own."

@@ -12,6 +12,8 @@ import numpy as np
 from matinee.aliases import Json
 from matinee.errors import NotNamed, UsageError
 
+JAX_SUITES = ("gymnax", "brax", "playground", "jumanji", "navix")  # whose ids are written `suite:ID`
+
 
 @dataclasses.dataclass(frozen=True)
 class EnvRecord:
@@ -24,6 +26,7 @@ class EnvRecord:
     eval_name: str | None = None  # of the run's `eval_env`
     content: str | None = None  # a hash of its code and its arguments' whole values. Format 1 has none.
     eval_content: str | None = None
+    wrappers: tuple[str, ...] = ()  # their names
 
     def stored(self) -> Self:
         """With only the arguments that a file can give back exactly."""
@@ -36,6 +39,8 @@ class EnvRecord:
         """TOML has no None and no tuples, so arguments with those are written as Python literals."""
         stored = self.stored()
         fields = {name: value for name, value in vars(stored).items() if value is not None}
+        if not self.wrappers:
+            del fields["wrappers"]
         plain = {name: value for name, value in stored.kwargs.items() if _fits_toml(value)}
         literals = {name: repr(value) for name, value in stored.kwargs.items() if name not in plain}
         return fields | {"kwargs": plain} | ({"literal_kwargs": literals} if literals else {})
@@ -55,6 +60,9 @@ class EnvRecord:
         fields["name"] = str(fields.get("name", ""))
         fields["kwargs"] = {**fields.get("kwargs", {}), **literals}
         fields["unstored_kwargs"] = tuple(map(str, fields.get("unstored_kwargs", ())))
+        if not isinstance(fields.get("wrappers", []), list | tuple):
+            raise ValueError("wrappers must be a list of names")
+        fields["wrappers"] = tuple(map(str, fields.get("wrappers", ())))
         return cls(**fields)
 
     def is_the_same(self, other: EnvRecord) -> bool:
@@ -66,20 +74,35 @@ class EnvRecord:
         return not self.name or last_name(name) == last_name(self.name)
 
     def again[Env](
-        self, named: Env | None, given: Mapping[str, object]
+        self, named: Env | None, given: Mapping[str, object], wrappers: object
     ) -> tuple[Env | str, dict[str, object]]:
-        """The environment, `named` or this one, and its arguments: those `given`, over this one's."""
+        """The environment, `named` or this one, and its arguments: those `given`, over this one's.
+
+        If this one had wrappers, `wrappers` must not be None.
+        """
         if named is None:
-            if not self.registered or ":" in self.name:
+            if not self.registered or not is_plain_id(self.name):
                 raise NotNamed("environment", "env", self.name)
         elif not self.is_called(named if isinstance(named, str) else callable_name(named)):
             return named, dict(given)
+        if self.wrappers and wrappers is None:
+            error = NotNamed("wrapper", "wrappers", ", ".join(self.wrappers))
+            named_flags = (NotNamed("wrapper", "wrapper", name).flags for name in self.wrappers)
+            error.flags = [word for flags in named_flags for word in flags]
+            raise error
         if missing := set(self.unstored_kwargs) - given.keys():
             raise UsageError(
                 f"No file could hold the environment's arguments {', '.join(sorted(missing))}. "
                 "Give them again, with --env-kwargs or env_kwargs=."
             )
         return self.name if named is None else named, {**self.kwargs, **given}
+
+
+def is_plain_id(name: str) -> bool:
+    """Whether a name can be made again without importing anything that it chooses."""
+    return name.count(":") == name.startswith(
+        tuple(f"{suite}:" for suite in JAX_SUITES)
+    ) and not name.endswith(".py")
 
 
 def last_name(name: str) -> str:

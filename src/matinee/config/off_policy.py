@@ -12,6 +12,7 @@ from matinee.config.settings import setting
 from matinee.errors import UsageError
 
 MOST_OPTIONS_WITH_ATOMS = 8
+USUAL_HINDSIGHT = 0.8
 LOWEST_ENTROPY = -3.5  # that of SAC's narrowest Gaussian
 # Pairs of the multiplications in a critic's pass over a minibatch, and the block size from there up.
 BLOCK_SIZES = ((8_000_000, 8), (300_000, 20))
@@ -82,6 +83,13 @@ class OffPolicy(Config):
         "newest 1 / 2^recency of the buffer. None: evenly.",
         low=1,
         high=10,
+    )
+    hindsight: float | None = setting(
+        None,
+        "Share of replayed steps whose goal becomes one that was reached later. "
+        f"None: {USUAL_HINDSIGHT} in a goal environment.",
+        low=0,
+        high=1,
     )
     action_layer: int = setting(0, "The critic's layer at which the action joins, from 0.", low=0)
     prioritized: bool = setting(False, "Replay transitions with large errors more often.")

@@ -6,6 +6,7 @@ from typing import Literal
 from matinee.config.settings import Settings, setting
 
 Device = Literal["auto", "cpu", "gpu"]
+SUCCESS = ("is_success", "success")  # keys of info. Either is logged unasked, under the first name.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,6 @@ class Options(Settings):
     )
     tensorboard: bool = setting(False, "Also write logs for TensorBoard into the run's folder.")
 
-    def backend_for[Backend: str](self, asked: Backend) -> Backend | Literal["gymnasium"]:
-        """Actors step the Python environment, never its compiled twin."""
-        return "gymnasium" if self.actors and asked == "auto" else asked
+    @property
+    def adds_success(self) -> bool:
+        return not set(SUCCESS) & set(self.log_info)

@@ -13,6 +13,7 @@ from matinee.config.base import Config
 from matinee.config.off_policy import SAC
 from matinee.config.on_policy import PPO
 from matinee.config.settings import setting_named, settings_of
+from matinee.envs.goals import has_goals
 from matinee.envs.source import Source
 from matinee.errors import UsageError
 from matinee.networks.encoder import Encoder
@@ -24,6 +25,7 @@ CHEAP_IMAGES = 200_000  # the same where each update has convolutions
 MANY_ENVS = 256
 ONE_UPDATE_A_STEP = 20_000  # at this budget. Updates grow with the square root of the budget.
 MOST_REPLAY_RATIO = 4.0
+TAU_PER_STEP, LEAST_TAU, MOST_TAU = 0.01, 0.005, 0.03
 PPO_ROLLOUTS = 100  # that a small budget is cut into, within these limits:
 SMALLEST_ROLLOUT, FEWEST_ROLLOUT_STEPS = 256, 16
 REPLAY_BYTES = 2**30
@@ -39,7 +41,9 @@ def pick(source: Source, own_count: int | None, given: Mapping[str, Any]) -> Pic
     """`given` are the user's settings, which stand. `own_count` is the environment's count, if it has one."""
     given = {name: setting_named(name, SAC, PPO).check(name, value) for name, value in given.items()}
     steps, num_envs = given.get("steps", USUAL_BUDGET), own_count or given.get("num_envs")
-    spaces = source.spaces.seen_by(given.get("network", "auto"), given.get("critic_only"))
+    spaces = source.spaces.seen_by(
+        given.get("network", "auto"), given.get("critic_only"), given.get("frames")
+    )
     kind, why = _algorithm(source, spaces, steps, num_envs, given)
     settings: Json = {"steps": steps}
     reasons = [f"{kind.__name__}, as {why}"]
@@ -94,7 +98,7 @@ def _for_sac(
     source: Source, spaces: Spaces, steps: int, given: Mapping[str, Any], reasons: list[str]
 ) -> Json:
     replay_ratio = min(math.sqrt(ONE_UPDATE_A_STEP / steps), MOST_REPLAY_RATIO)
-    replay_ratio = round(replay_ratio / (4 if spaces.observations.images else 1), 2)
+    replay_ratio = max(round(replay_ratio / (4 if spaces.observations.images else 1), 2), 0.01)
     if "replay_ratio" not in given:
         reasons.append(f"{replay_ratio:g} updates a step, for this budget")
     most_rows = max(REPLAY_BYTES // (2 * spaces.observations.nbytes), 10_000)
@@ -103,14 +107,18 @@ def _for_sac(
         "replay_size": min(SAC.replay_size, most_rows),
         "warmup_steps": min(steps // 15, 2000),
         # Many updates a step carry values back by themselves, and longer sums would only add noise.
-        "n_step": 1 if steps <= ONE_UPDATE_A_STEP else 4,
+        "n_step": 1 if steps <= ONE_UPDATE_A_STEP else 3,
         "actor_delay": 2,
         "critic_lr": 2e-3,
         "lr_decay": 0.9,
-        "tau": 0.03,
+        # Targets that moved as far with each of many updates would follow the noise of few steps.
+        "tau": min(max(round(TAU_PER_STEP / replay_ratio, 3), LEAST_TAU), MOST_TAU),
         "target_entropy": -0.5,
     }
-    if source.signals.is_sparse:
+    if has_goals(source.first, spaces) and given.get("hindsight") != 0:
+        settings["n_step"] = 1
+        reasons.append("hindsight, as the environment has goals")
+    elif source.signals.is_sparse:
         settings |= {"noise": "ou", "ou_theta": 0.05, "n_step": 5, "warmup_steps": min(steps // 6, 20_000)}
         reasons.append("correlated noise and a long warm-up, as the rewards gave nothing to follow")
     return settings

@@ -3,6 +3,8 @@
 import abc
 import dataclasses
 import functools
+import math
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
@@ -12,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PyTree
 
+from matinee.config.options import SUCCESS
 from matinee.config.settings import Setting
 from matinee.envs.rollout import restart
 from matinee.envs.vector import with_traceback
@@ -21,6 +24,7 @@ from matinee.spaces import Parts, Spaces
 from matinee.spaces.observations import wrong_shape
 
 MASK_METHOD = "action_masks"
+SMALL_STATE = 64  # numbers
 _SOME_KEY = jax.ShapeDtypeStruct((2,), jnp.uint32)
 
 
@@ -29,7 +33,12 @@ class CompiledEnv(eqx.Module):
 
     Declare parameters as dataclass fields. Give `observation_space` and `action_space` as class
     attributes or properties, and `max_episode_steps` if there is a time limit. Matinee does the
-    batching, the time limit and the resets. A method `action_masks(state)` may say which actions are allowed.
+    batching, the time limit and the resets. It may also have any of these methods:
+
+    - `action_masks(state)`: which actions are allowed.
+    - `truncated(state)`: whether the episode is cut short here, though the task would go on.
+    - `info(state)`: a dictionary of numbers, for `log_info` and the success rate.
+    - `render(state)`: an RGB image, for `watch`. This one is given NumPy arrays, and is not compiled.
     """
 
     if TYPE_CHECKING:
@@ -60,20 +69,25 @@ class Static:
     fields: CompiledEnv
     time_limit: int | None  # often a class attribute, which a user may change between runs
     code: str  # a hash of its methods, with any globals and class attributes that they read
+    info_keys: tuple[str, ...] = ()  # to log
 
     @property
     def is_users(self) -> bool:
-        return not type(self.fields).__module__.startswith("matinee.")
+        return not _is_built_in(self.fields)
 
     def join(self, arrays: CompiledEnv) -> CompiledEnv:
         env: CompiledEnv = eqx.combine(self.fields, arrays)
         return env
 
     def __repr__(self) -> str:
-        return repr((type(self.fields), vars(self.fields), self.time_limit, self.code))
+        return repr((type(self.fields), vars(self.fields), self.time_limit, self.code, self.info_keys))
 
 
-def partition(env: CompiledEnv) -> tuple[CompiledEnv, Static]:
+def _is_built_in(env: CompiledEnv) -> bool:
+    return type(env).__module__.startswith("matinee.tasks.")
+
+
+def partition(env: CompiledEnv, info_keys: Sequence[str] = ()) -> tuple[CompiledEnv, Static]:
     """Split off the arrays of an environment, and refuse it if it breaks the protocol."""
     limit = Setting(low=1, high=2**31 - 1, type=int | None).check("max_episode_steps", _time_limit(env))
     arrays, fields = eqx.partition(env, eqx.is_array)
@@ -85,7 +99,7 @@ def partition(env: CompiledEnv) -> tuple[CompiledEnv, Static]:
             "Give its spaces as class attributes or properties."
         ) from error
     try:
-        if type(env).__module__.startswith("matinee."):  # tracing ours again would only cost time
+        if _is_built_in(env):  # tracing ours again would only cost time
             return arrays, Static(fields, limit, own_code(type(env).__module__))
         code = traced_digest(
             lambda arrays, key: _try_out(eqx.combine(fields, arrays), key), arrays, _SOME_KEY
@@ -96,7 +110,7 @@ def partition(env: CompiledEnv) -> tuple[CompiledEnv, Static]:
         cause = str(error).partition("\n")[0]
         failure = EnvError(f"{type(env).__name__} does not compile. {type(error).__name__}: {cause}")
         raise with_traceback(failure, error) from error
-    return arrays, Static(fields, limit, code)
+    return arrays, Static(fields, limit, code, tuple(info_keys))
 
 
 def _time_limit(env: CompiledEnv) -> int | None:
@@ -128,7 +142,22 @@ def _try_out(env: CompiledEnv, key_data: Array) -> PyTree:
         raise UsageError(
             f"{name}'s state must keep its form, but reset gives {before} and step gives {after}."
         )
-    return jax.tree.map(jnp.asarray, (state, obs, mask, result))
+    truncated = env.truncated(state) if hasattr(env, "truncated") else False
+    if jnp.size(truncated) != 1:
+        raise UsageError(f"{name}.truncated must return one flag.")
+    return jax.tree.map(jnp.asarray, (state, obs, mask, result, truncated, _info(env, state)))
+
+
+def _info(env: CompiledEnv, state: PyTree) -> dict[str, Array]:
+    """One environment's, with each number that lies deeper under a name such as `a.b`."""
+    info = env.info(state) if hasattr(env, "info") else {}
+    if not isinstance(info, Mapping):
+        raise UsageError(f"{type(env).__name__}.info must return a dictionary of numbers.")
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): jnp.asarray(value, jnp.float32).reshape(())
+        for path, value in jax.tree.leaves_with_path(dict(info))
+        if jnp.size(value) == 1
+    }
 
 
 class Slots(NamedTuple):
@@ -146,6 +175,8 @@ class StepResult(NamedTuple):
     terminated: Array
     truncated: Array
     next_mask: Array | None = None
+    info: Array | None = None  # (N, keys): the values that were asked for, or NaN
+    success: Array | None = None
 
 
 def start(env: CompiledEnv, keys: Array) -> Slots:
@@ -159,8 +190,22 @@ def advance(env: CompiledEnv, slots: Slots, actions: PyTree, keys: Array) -> tup
     elapsed = slots.elapsed + 1
     limit = _time_limit(env)
     truncated = jnp.zeros(len(keys), bool) if limit is None else elapsed >= limit
+    if hasattr(env, "truncated"):
+        truncated |= jax.vmap(env.truncated)(state).ravel().astype(bool)
     reward, terminated = reward.ravel().astype(jnp.float32), terminated.ravel().astype(bool)
     return Slots(state, elapsed), StepResult(jax.vmap(env.observe)(state), reward, terminated, truncated)
+
+
+def restart_ended(env: CompiledEnv, slots: Slots, done: Array, keys: Array) -> Slots:
+    """Start new episodes where `done`. Most steps end none, and then nothing is worked out."""
+    like = jax.eval_shape(functools.partial(start, env), keys)
+    slots = jax.tree.map(lambda array, form: array.astype(form.dtype), slots, like)
+    restarted: Slots = jax.lax.cond(done.any(), lambda: restart(done, start(env, keys), slots), lambda: slots)
+    return restarted
+
+
+def infos(env: CompiledEnv, slots: Slots) -> dict[str, Array]:
+    return jax.vmap(lambda state, _: _info(env, state))(*slots)
 
 
 def masks(env: CompiledEnv, slots: Slots) -> tuple[Array, ...]:
@@ -176,31 +221,48 @@ def draw_keys(key: Array, *shape: int) -> Array:
     return keys
 
 
+Drawn = tuple[Array, Slots | Array]
+
+
 class CompiledEnvs(NamedTuple):
     """N copies in the rollout loop. Their state is `Slots`."""
 
     env: CompiledEnv
     spaces: Spaces
     with_masks: bool
+    info_keys: tuple[str, ...] = ()
 
-    def draw(self, step_key: Array, reset_key: Array, shape: tuple[int, int]) -> tuple[Array, Slots]:
-        """For each step of each copy: a key, and the episode that would start after it."""
-        fresh = jax.vmap(functools.partial(start, self.env))(draw_keys(reset_key, *shape))
-        return draw_keys(step_key, *shape), fresh
+    def draw(self, step_key: Array, reset_key: Array, shape: tuple[int, int], like: Slots) -> Drawn:
+        """For each step of each copy: a key, and the episode that would start after it.
+
+        A large state would fill the memory, so for that it gives only the key to start it from.
+        """
+        keys, fresh = draw_keys(step_key, *shape), draw_keys(reset_key, *shape)
+        if sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(like)) > SMALL_STATE:
+            return keys, fresh
+        return keys, jax.vmap(functools.partial(start, self.env))(fresh)
 
     def observe(self, state: Slots) -> Parts:
         obs = self._parts(jax.vmap(self.env.observe)(state.state))
         return obs + masks(self.env, state) if self.with_masks else obs
 
-    def step(
-        self, state: Slots, actions: Parts, drawn: tuple[Array, Slots]
-    ) -> tuple[Slots, Array, StepResult]:
+    def step(self, state: Slots, actions: Parts, drawn: Drawn) -> tuple[Slots, Array, StepResult]:
         keys, fresh = drawn
         state, result = advance(self.env, state, self.spaces.actions.nest(actions), keys)
         done = result.terminated | result.truncated
         next_mask = next(iter(masks(self.env, state)), None) if self.with_masks else None
         result = result._replace(next_obs=self._parts(result.next_obs), next_mask=next_mask)
-        return restart(done, fresh, state), done, result
+        info, success = self._logged(state)
+        result = result._replace(info=info, success=success)
+        if isinstance(fresh, Slots):
+            return restart(done, fresh, state), done, result
+        return restart_ended(self.env, state, done, fresh), done, result
+
+    def _logged(self, slots: Slots) -> tuple[Array | None, Array | None]:
+        info, missing = infos(self.env, slots), jnp.full(len(slots.elapsed), jnp.nan, jnp.float32)
+        asked = [info.get(key, missing) for key in self.info_keys]
+        success = next((info[key] for key in SUCCESS if key in info), None)
+        return jnp.stack(asked, axis=-1) if asked else None, success
 
     def _parts(self, obs: PyTree) -> Parts:
         layout = self.spaces.observations

@@ -23,7 +23,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from matinee.envs import bytecode, naming
+from matinee.envs import bytecode, naming, wrapping
+from matinee.envs.adapters import suites
 from matinee.envs.adapters.old_gym import OldGymEnv, is_old
 
 MAX_DEPTH = 60  # objects within objects
@@ -298,8 +299,12 @@ def _source_of(module: str) -> str:
 
 def env_content(env: object, kwargs: Mapping[str, object]) -> str:
     """The identity of an environment, however it is given, once it has been opened."""
-    if isinstance(env, str) and naming.names_a_file(env):
+    env, wrappers = wrapping.unwrapped(env)
+    if suites.is_id(env):
+        env = str(env).replace(":", " ")  # or it would be read as Gymnasium's of the same id
+    elif isinstance(env, str) and naming.names_a_file(env):
         env = naming.load_factory(env)
     elif isinstance(env, str) and not env.startswith(naming.UNITY):
         env = naming.registration_of(env) or env
-    return content_of(env, {name: value for name, value in kwargs.items() if name not in IGNORED})
+    arguments = {name: value for name, value in kwargs.items() if name not in IGNORED}
+    return content_of(env, arguments, *map(wrapping.loaded, wrappers))

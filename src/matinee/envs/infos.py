@@ -1,5 +1,6 @@
 """Numbers from the `info` of each step, summed up for each episode."""
 
+import copy
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from matinee.aliases import Info
+from matinee.config.options import SUCCESS
 from matinee.errors import UsageError
 
 SUMMARIES = ("last", "sum", "mean", "min", "max")
@@ -30,6 +32,29 @@ def info_of_slot(info: Mapping[str, Any] | Sequence[Info], slot: int) -> Info:
         and not (f"_{key}" in info and not info[f"_{key}"][slot])
         and not str(key).startswith("_")
     }
+
+
+def success_in(info: object) -> float:
+    """Whether an episode's last info calls it a success, as 1 or 0. NaN if it does not say."""
+    for name in SUCCESS:
+        value: Any = info.get(name) if isinstance(info, Mapping) else None
+        if isinstance(value, int | float) or (_is_numeric(value) and np.size(value) == 1):
+            return float(np.asarray(value).item())
+    return math.nan
+
+
+def numbers_in(info: object) -> Info:
+    """A copy of the numbers and arrays in an info, which any process can be sent."""
+    items = info.items() if isinstance(info, Mapping) else ()
+    return {
+        key: numbers_in(value) if isinstance(value, Mapping) else copy.copy(value)
+        for key, value in items
+        if isinstance(value, Mapping | int | float | str) or _is_numeric(value)
+    }
+
+
+def _is_numeric(value: object) -> bool:
+    return isinstance(dtype := getattr(value, "dtype", None), np.dtype) and dtype.kind in "biuf"
 
 
 def info_values(info: Mapping[str, object] | None, keys: Sequence[str]) -> list[float]:
@@ -55,6 +80,11 @@ class InfoTally:
         self._running = np.full((num_envs, len(SUMMARIES), len(names)), np.nan)
         self._counts = np.zeros((num_envs, len(names)))
         self._checked = False
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All that it keeps of the running episodes, to save or to write into."""
+        return {"info_summaries": self._running, "info_counts": self._counts}
 
     def add(self, values: np.ndarray, counted: np.ndarray, done: np.ndarray) -> np.ndarray:
         """Take one step's values, of shape (N, names). Returns a row for each episode that it ended."""

@@ -11,12 +11,11 @@ import inspect
 import pkgutil
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.envs.registration import (
     EnvSpec,
     find_highest_version,
@@ -27,10 +26,9 @@ from gymnasium.envs.registration import (
 
 from matinee.aliases import GymEnv
 from matinee.envs.adapters.old_gym import up_to_date
-from matinee.envs.generators import seed_globals
 from matinee.envs.packages import register_family
 from matinee.envs.vector import with_traceback
-from matinee.errors import MatineeError, UsageError, suggestion
+from matinee.errors import UsageError, suggestion
 
 UNITY = "unity:"
 COPIES: dict[str, Path] = {}  # on a cluster's node, where each file that the user named has been put
@@ -157,22 +155,6 @@ class FileTorso:
 
     def __call__(self, *arguments: object) -> object:
         return load_factory(self.name)(*arguments)
-
-
-def make(name: str, factory: Callable[..., Any], /, **kwargs: object) -> Any:
-    try:
-        return up_to_date(factory(**kwargs), is_ours=True)
-    except MatineeError:
-        raise
-    except Exception as error:
-        failure = UsageError(f"Could not make {name}. {type(error).__name__}: {error}")
-        raise with_traceback(failure, error) from error
-
-
-def seeded_copy[T](make: Callable[..., T], seed: Sequence[int], slot: int = 0, /, **kwargs: object) -> T:
-    """A constructor may draw from the global generators, so each slot's copy is made from its own seed."""
-    seed_globals(int(np.random.SeedSequence([*seed, slot]).generate_state(1)[0]))
-    return make(**kwargs)
 
 
 def load_factory(name: str) -> Callable[..., Any]:

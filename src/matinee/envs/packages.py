@@ -7,9 +7,10 @@ import warnings
 
 from matinee.errors import UsageError
 
+ATARI_IDS = r"ALE/|\w+(NoFrameskip|Deterministic)-v"
 # The form of their ids, the module that registers them, and what to install.
 PACKAGES = (
-    (r"ALE/|\w+(NoFrameskip|Deterministic)-v", "ale_py", "ale-py"),
+    (ATARI_IDS, "ale_py", "ale-py"),
     (r"Fetch|Hand(Reach|Manipulate)|AdroitHand", "gymnasium_robotics", "gymnasium-robotics"),
     (r"(Point|Ant)Maze|FrankaKitchen", "gymnasium_robotics", "gymnasium-robotics"),
     (r"(MiniGrid|BabyAI)-", "minigrid", "minigrid"),

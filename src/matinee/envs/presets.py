@@ -16,10 +16,12 @@ from matinee.config.base import Config
 from matinee.config.catalog import config_type, is_auto, tuned_settings
 from matinee.config.off_policy import OffPolicy
 from matinee.config.on_policy import Minibatched
+from matinee.envs.adapters import suites
 from matinee.envs.auto import pick
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.naming import UNITY, find_spec, names_a_file
-from matinee.envs.source import EnvLike, Source, open_env
+from matinee.envs.source import Source, open_env
+from matinee.envs.wrapping import unwrapped
 from matinee.errors import UsageError
 
 SHORTEST_ROLLOUT = 8  # steps: with very many environments, a rollout must still show consequences
@@ -33,10 +35,11 @@ def preset(name: str, env: object = None, **overrides: object) -> Config:
     if is_auto(name):
         if env is None:
             raise UsageError("auto picks its settings for an environment. Give one.")
-        with open_env(cast(EnvLike, env)) as source:
+        with open_env(env) as source:
             return pick(source, source.count_for(cast(int, overrides.get("num_envs"))), overrides).config
     config_type(name)
-    if callable(env) and not isinstance(env, type | gym.Env | VectorEnv | CompiledEnv):
+    is_function = callable(env) and not isinstance(env, type | gym.Env | VectorEnv | CompiledEnv)
+    if is_function or suites.is_id(env) or suites.suite_of(env):
         # Only making it shows whether a function makes a registered environment.
         with contextlib.suppress(UsageError), open_env(env) as source:
             return preset_for(name, spec_of(env, source), source.own_count, overrides)
@@ -84,6 +87,9 @@ def preset_for(name: str, spec: object, own_count: int | None, overrides: Mappin
 
 
 def _spec(env: object) -> object:
+    env, _ = unwrapped(env)
+    if suites.is_id(env) or suites.suite_of(env):
+        return None
     if not isinstance(env, str):
         return getattr(env, "spec", None)
     if env.startswith(UNITY):

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
@@ -12,8 +13,17 @@ from matinee.config.base import Config
 from matinee.spaces import Parts
 
 
+class Relabelling(NamedTuple):
+    """Other goals for earlier transitions. There is a row for each, and a column for each of its goals."""
+
+    age: np.ndarray  # of the transition: 1 for the rollout's last, and 0 in a row that is unused
+    goal_age: np.ndarray  # of the later transition that achieved the goal
+    reward: np.ndarray
+    terminated: np.ndarray
+
+
 class Rollout(NamedTuple):
-    """T steps of N environments. Every array starts with the axes (T, N)."""
+    """T steps of N environments. Its own arrays start with the axes (T, N)."""
 
     obs: Parts  # raw, and followed by the action mask if there is one
     action: Array  # as `act` chose it, before scaling to the environment's bounds
@@ -24,6 +34,7 @@ class Rollout(NamedTuple):
     next_obs: Parts  # where the action led, also when that ended the episode
     valid: Array  # False in a row that is no real transition
     next_mask: Array | None = None  # the actions allowed at `next_obs`, if `obs` has a mask
+    relabelling: Relabelling | None = None  # with hindsight
 
     @property
     def done(self) -> Array:
@@ -78,6 +89,6 @@ def restart(done: Array, fresh: PyTree, running: PyTree) -> PyTree:
     """Take `fresh` in the slots that are done, and `running` in the others."""
 
     def choose(new: Array, old: Array) -> Array:
-        return jnp.where(done.reshape(done.shape + (1,) * (old.ndim - 1)), new, old).astype(new.dtype)
+        return jnp.where(done.reshape(done.shape + (1,) * (old.ndim - done.ndim)), new, old).astype(new.dtype)
 
     return jax.tree.map(choose, fresh, running)

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import functools
+import math
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -13,13 +15,16 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from matinee.config.env_record import EnvRecord, callable_name
+from matinee.config.env_record import EnvRecord, callable_name, is_plain_id
 from matinee.config.settings import Setting
-from matinee.envs import naming
+from matinee.envs import making, naming, wrapping
+from matinee.envs.adapters import suites
+from matinee.envs.adapters.atari import AtariGames, AtariVector, games_of
 from matinee.envs.adapters.env_list import EnvList, refuse_shared
 from matinee.envs.adapters.envpool import EnvPoolVector, is_envpool
 from matinee.envs.adapters.gymnasium_vector import GymnasiumVector
-from matinee.envs.adapters.old_gym import is_old, up_to_date
+from matinee.envs.adapters.old_gym import is_old
+from matinee.envs.adapters.suites.pettingzoo import AgentSlots, Game
 from matinee.envs.adapters.to_gymnasium import CompiledVectorEnv
 from matinee.envs.adapters.workers import WorkerEnvs
 from matinee.envs.compiled import MASK_METHOD, CompiledEnv
@@ -30,15 +35,17 @@ from matinee.envs.look.bounds import doubtful_entries, look_at_bounds
 from matinee.envs.look.copies import Copies, look_at_copies, look_in_worker
 from matinee.envs.look.observations import is_doubtful, look_at_observations
 from matinee.envs.look.signals import Signals, look_at_signals
+from matinee.envs.packages import ATARI_IDS
 from matinee.envs.twins import twin_of
 from matinee.envs.vector import VectorEnvironment, with_traceback
 from matinee.errors import UsageError, import_extra, suggestion
 from matinee.spaces import Spaces
 
-Backend = Literal["auto", "compiled", "gymnasium", "envpool"]
+Backend = Literal["auto", "compiled", "gymnasium", "envpool", "atari"]
 Made = gym.Env[Any, Any] | VectorEnv[Any, Any, Any] | CompiledEnv
-EnvLike = str | Made | Callable[..., Any]
+EnvLike = Any  # an id, `file.py:Name`, a class or a function, or what one of those makes
 
+POOLS = ("envpool", "atari")  # backends that make any number of copies as one object
 MOST_PROCESSES = 64  # for copies that share their state, and so need one each
 
 
@@ -48,7 +55,7 @@ class Source:
 
     record: EnvRecord
     first: Made
-    _make: Callable[..., Made] | None  # `_make(slot)` makes a copy
+    _make: Callable[..., Any] | None  # `_make(slot)` makes a copy
     _workers: int
     log_info: Sequence[str]
     callers_generators: CallersGenerators
@@ -82,7 +89,7 @@ class Source:
     def spaces(self) -> Spaces:
         """The spaces, with what a look at the environment shows."""
         declared, bounds_in_doubt = self.declared, doubtful_entries(self.declared).any()
-        is_trusted = isinstance(self.first, CompiledEnv) or is_envpool(self.first)
+        is_trusted = isinstance(self.first, CompiledEnv | AtariGames) or is_envpool(self.first)
         if is_trusted and not bounds_in_doubt and not is_doubtful(declared):
             return declared
         envs = self._in_this_process(self.own_count or 1, declared.exact(), ())
@@ -128,11 +135,17 @@ class Source:
     def own_count(self) -> int | None:
         """How many environments there are, where that cannot be chosen."""
         if isinstance(self.first, VectorEnv):
-            return None if self.record.backend == "envpool" else self.first.num_envs
+            return None if self.record.backend in POOLS else self.first.num_envs
         return 1 if self.is_ready_made else None
 
     def count_for(self, asked: int | None) -> int | None:
         """How many environments to step where the usual count will not do: one for each process."""
+        if isinstance(self.first, Game) and self._make and asked and asked > 1:
+            if asked % self.first.num_envs:
+                raise UsageError(
+                    f"num_envs counts agents, so it must be a multiple of {self.first.num_envs}."
+                )
+            return asked
         if self.own_count or asked or self.copies == "independent":
             return self.own_count
         return self._workers or 1
@@ -158,10 +171,15 @@ class Source:
     def _in_this_process(self, size: int, spaces: Spaces, keys: Sequence[str]) -> VectorEnvironment:
         first, make = self.first, self._make
         if isinstance(first, CompiledEnv):
-            return GymnasiumVector(CompiledVectorEnv(first, size), spaces)
+            paint = getattr(first, "render", None)
+            return GymnasiumVector(CompiledVectorEnv(first, size, paint and "rgb_array", paint), spaces, keys)
         if make and self.record.backend == "envpool":
             make_pool = functools.partial(make, num_envs=size)
             return EnvPoolVector(make_pool(), spaces, keys, lambda seed: make_pool(seed=seed))
+        if make and self.record.backend == "atari":
+            return AtariVector(make(num_envs=size), spaces, keys)
+        if isinstance(first, Game):
+            return AgentSlots(self._copies(math.ceil(size / first.num_envs)), spaces, keys)
         if is_envpool(first):
             return EnvPoolVector(first, spaces, keys, None)
         if type(first) is SyncVectorEnv:
@@ -169,10 +187,13 @@ class Source:
             return EnvList(first.envs, spaces, keys)
         if isinstance(first, VectorEnv):
             return GymnasiumVector(first, spaces, keys)
-        while make and len(self._owned) < size:
-            self._owned.append(make(len(self._owned)))
+        return EnvList(self._copies(size), spaces, keys)
+
+    def _copies(self, count: int) -> list[Any]:
+        while self._make and len(self._owned) < count:
+            self._owned.append(self._make(len(self._owned)))
             self.first = self._owned[0]
-        return EnvList(self._owned[:size] or [first], spaces, keys)
+        return self._owned[:count] or [self.first]
 
     def reopened(self) -> contextlib.closing[Source]:
         """Other copies of the environment, to be stepped between this one's steps."""
@@ -228,27 +249,38 @@ def open_env(
     `seed` is for what constructors draw from those.
     """
     Setting(type=Backend).check("backend", backend)
-    kwargs = read_kwargs(env_kwargs)
+    kwargs, (env, wrappers) = read_kwargs(env_kwargs), wrapping.unwrapped(env)
     name = name_of(env)
     with contextlib.ExitStack() as stack:
         callers_generators, make = CallersGenerators(), None
         stack.callback(callers_generators.give_back)
-        if isinstance(env, gym.Env | VectorEnv | CompiledEnv) or is_old(env):
+        if isinstance(env, gym.Env | VectorEnv | CompiledEnv) or suites.suite_of(env) or is_old(env):
             if kwargs:
                 raise UsageError("env_kwargs cannot reach an environment that is already made.")
-            first = up_to_date(env)
+            first = making.adapted(env, wrappers)
         else:
-            wanted = "gymnasium" if backend == "auto" and (workers or log_info) else backend
-            unseeded = functools.partial(naming.make, name, _factory(env, kwargs, wanted), **kwargs)
-            make = functools.partial(naming.seeded_copy, unseeded, seed)
+            if wrappers and backend in POOLS:
+                raise UsageError(
+                    f"wrappers go around single environments, which the backend {backend!r} lacks."
+                )
+            wanted = "gymnasium" if backend == "auto" and wrappers else backend
+            factory = _factory(
+                env, kwargs, wanted, allows_twin=wanted == "compiled" or not (workers or log_info)
+            )
+            portable = tuple(map(wrapping.from_any_folder, wrappers))
+            make = functools.partial(
+                making.seeded_copy, functools.partial(making.make, name, factory, portable, **kwargs), seed
+            )
             first = make()
         if not isinstance(first, gym.Env | VectorEnv | CompiledEnv):
             raise UsageError(f"{name} gave a {type(first).__name__}, which is not a gymnasium.Env.")
-        registered = isinstance(env, str) and ":" not in env
+        registered = isinstance(env, str) and is_plain_id(env)
         outside = "envpool" if backend == "envpool" and make else "gymnasium"
         kind = "compiled" if isinstance(first, CompiledEnv) else outside
+        kind = "atari" if isinstance(first, AtariGames) else kind
         spec = gym.registry.get(name) or getattr(first, "spec", None)
         record = EnvRecord(name, kwargs, registered, kind, getattr(spec, "reward_threshold", None))
+        record = dataclasses.replace(record, wrappers=tuple(map(wrapping.name_of, wrappers)))
         source = Source(record, first, make, workers, log_info, callers_generators)
         stack.callback(source.close)
         _ = source.declared  # which refuses spaces that cannot be used
@@ -257,9 +289,23 @@ def open_env(
             raise UsageError(f"{name} has no compiled twin{arguments}. Use the backend 'auto'.")
         if workers and (make is None or isinstance(first, VectorEnv | CompiledEnv)):
             raise UsageError("workers needs an id, a class or a function that makes one gymnasium.Env.")
-        if log_info and kind == "compiled":
-            raise UsageError("A compiled environment has no info to log.")
+        if backend == "atari" and kind != "atari":
+            raise UsageError(f"The backend 'atari' needs a game such as ALE/Pong-v5, and {name} is none.")
+        if log_info and kind == "compiled" and not hasattr(first, "info"):
+            raise UsageError(f"{name} has no info to log. A compiled environment needs a method info(state).")
         yield source
+
+
+def is_atari(env: EnvLike, env_kwargs: Mapping[str, Any] | None) -> bool:
+    """Whether the backend "auto" would preprocess it."""
+    if not isinstance(env, str) or not re.match(ATARI_IDS, env.rpartition(":")[2]):
+        return False
+    return games_of(naming.find_spec(env), read_kwargs(env_kwargs)) is not None
+
+
+def backend_for(env: EnvLike, env_kwargs: Mapping[str, Any] | None, asked: Backend, actors: int) -> Backend:
+    """Actors step the Python environment, never its compiled twin."""
+    return "gymnasium" if actors and asked == "auto" and not is_atari(env, env_kwargs) else asked
 
 
 def read_kwargs(env_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -269,8 +315,12 @@ def read_kwargs(env_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def name_of(env: Any) -> str:
+    env, _ = wrapping.unwrapped(env)
     if isinstance(env, str):
         return str(env)
+    if suites.suite_of(env):
+        inner = env[0] if isinstance(env, tuple) else getattr(env, "unwrapped", env)
+        return str(getattr(inner, "metadata", {}).get("name") or type(inner).__name__)
     if isinstance(env, CompiledEnv):  # with its fields, so that a sweep can tell two apart
         arrays = {name: np.asarray(x) for name, x in vars(env).items() if eqx.is_array_like(x)}
         fields = ", ".join(f"{name}={np.array2string(x, threshold=6)}" for name, x in arrays.items())
@@ -280,7 +330,7 @@ def name_of(env: Any) -> str:
     return spec.id if isinstance(spec, EnvSpec) else callable_name(named) or type(named).__name__
 
 
-def _factory(env: Any, kwargs: Mapping[str, Any], backend: Backend) -> Callable[..., Any]:
+def _factory(env: Any, kwargs: Mapping[str, Any], backend: Backend, allows_twin: bool) -> Callable[..., Any]:
     if backend == "envpool":
         envpool = import_extra("envpool", "envpool")
         if env not in (ids := envpool.list_all_envs()):
@@ -293,8 +343,12 @@ def _factory(env: Any, kwargs: Mapping[str, Any], backend: Backend) -> Callable[
         if naming.names_a_file(env):
             naming.load_factory(env)
             return functools.partial(naming.file_factory, naming.pinned(env).absolute())
+        if suites.is_id(env):
+            return functools.partial(suites.load, env)
         spec = naming.find_spec(env)
-        twin = None if backend == "gymnasium" else twin_of(spec, kwargs)
+        if backend in ("auto", "atari") and (games := games_of(spec, kwargs)):
+            return games
+        twin = twin_of(spec, kwargs) if allows_twin and backend != "gymnasium" else None
         return twin or functools.partial(naming.spec_factory, naming.portable(spec))
     if not callable(env):
         raise UsageError(

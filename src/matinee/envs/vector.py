@@ -12,6 +12,7 @@ import numpy as np
 
 from matinee.config.settings import FLOAT32_MAX
 from matinee.envs.generators import seed_globals
+from matinee.envs.infos import numbers_in, success_in
 from matinee.errors import EnvError, MatineeError
 from matinee.spaces import Parts, Spaces
 from matinee.spaces.observations import wrong_shape
@@ -30,6 +31,8 @@ class Step(NamedTuple):
     info: np.ndarray | None  # (N, keys): the values that were asked for, or NaN
     # What logs and evaluations count, where that is not what is learned from: a game's score and its end.
     game: tuple[np.ndarray, np.ndarray] | None = None
+    success: np.ndarray | None = None  # of each episode that ended, or NaN
+    whole_infos: np.ndarray | None = None  # of a goal environment, whose `compute_reward` may read them
 
     @property
     def scored(self) -> tuple[np.ndarray, np.ndarray]:
@@ -54,6 +57,20 @@ class StepLog:
         self.valid = np.ones(shape, bool)
         self.info = np.zeros((*shape, info_keys)) if info_keys else None
         self.game: tuple[np.ndarray, np.ndarray] | None = None
+        self.success: np.ndarray | None = None  # until an episode's last info has it
+        self.whole_infos = np.full(shape, {}, object) if spaces.observations.goals else None
+
+    def note(self, index: tuple[int, int], info: object, is_last: bool) -> None:
+        """Keep what is needed of a step's info, whether or not it was asked for."""
+        if self.whole_infos is not None:
+            self.whole_infos[index] = numbers_in(info)
+        if is_last and not math.isnan(success := success_in(info)):
+            self._successes()[index] = success
+
+    def _successes(self) -> np.ndarray:
+        if self.success is None:
+            self.success = np.full(self.reward.shape, np.nan)
+        return self.success
 
     def write(self, row: int, step: Step, slots: slice = slice(None)) -> None:
         for next_obs, obs, led_to, seen in zip(self.next_obs, self.obs, step.next_obs, step.obs, strict=True):
@@ -68,6 +85,10 @@ class StepLog:
         if step.game:
             self.game = self.game or (np.zeros_like(self.reward), np.zeros_like(self.valid))
             self.game[0][row], self.game[1][row] = step.game
+        if step.success is not None:
+            self._successes()[row, slots] = step.success
+        if step.whole_infos is not None and self.whole_infos is not None:
+            self.whole_infos[row, slots] = step.whole_infos
 
     def read(self, row: int) -> Step:
         return Step(
@@ -80,6 +101,8 @@ class StepLog:
             self.mask[row + 1] if self.has_masks else None,
             None if self.info is None else self.info[row],
             self.game and (self.game[0][row], self.game[1][row]),
+            None if self.success is None else self.success[row],
+            None if self.whole_infos is None else self.whole_infos[row],
         )
 
 
@@ -90,6 +113,7 @@ class VectorEnvironment(abc.ABC):
         self.spaces = spaces
         self.size = size
         self.info_keys = info_keys
+        self.sat_out: np.ndarray | None = None  # the slots whose agents missed a game that has just ended
 
     @abc.abstractmethod
     def reset(self, seed: np.random.SeedSequence) -> tuple[Parts, np.ndarray | None]:

@@ -15,7 +15,7 @@ import numpy as np
 from matinee.aliases import Json
 from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord, steady_repr
-from matinee.config.off_policy import OffPolicy
+from matinee.config.off_policy import USUAL_HINDSIGHT, OffPolicy
 from matinee.config.on_policy import PPO
 from matinee.envs.random_play import random_steps
 from matinee.envs.source import Source
@@ -35,6 +35,8 @@ def old_config(config: Config) -> Config:
         old = {"gamma": 0.98, "barrier_coef": None}
     if isinstance(config, OffPolicy):
         old |= config.PLAIN
+        if config.hindsight == USUAL_HINDSIGHT:
+            config = config.replace(hindsight=None)
         if config.lane_updates == config.replace(lane_updates=None).block_size:
             config = config.replace(lane_updates=0)
     at_default = [name for name in old if getattr(config, name) == getattr(type(config), name)]

@@ -15,8 +15,9 @@ from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
 from matinee.config.settings import COUNT, SEED, setting_named, settings_of_all
-from matinee.envs.naming import pinned
-from matinee.envs.source import Backend, EnvLike, Source, open_env
+from matinee.envs.adapters.suites import suite_of
+from matinee.envs.source import Backend, EnvLike, Source, backend_for, open_env
+from matinee.envs.wrapping import Wrapper, wrapped
 from matinee.errors import UsageError
 from matinee.experiments.runners import Executor, Runner
 from matinee.experiments.sweep_folder import SweepFolder
@@ -67,6 +68,7 @@ def sweep(
     out: PathLike | None = None,
     verbose: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
     backend: Backend = "auto",
     executor: Executor = "auto",
     address: str | None = None,
@@ -79,7 +81,10 @@ def sweep(
     `out` gets a folder for each run, and a later call does only what is missing there. A run that fails
     is warned of and listed in `failures`. `parallel` limits how many go at once. `options` are `train`'s.
     """
-    algorithms, envs = _one_or_more("algorithm", algorithm), [*map(pinned, _one_or_more("env", env))]
+    algorithms, envs = (
+        _one_or_more("algorithm", algorithm),
+        [wrapped(each, wrappers) for each in _one_or_more("env", env)],
+    )
     axes, seed_list = _axes(grid, algorithms), _seeds(seeds)
     count = math.prod(map(len, [algorithms, envs, seed_list, *axes.values()]))
     if count > MAX_RUNS:
@@ -89,10 +94,10 @@ def sweep(
     chosen = read_options(algorithms[0], options, "grid", "seeds", "out")
     runner = Runner(executor, address, parallel, verbose)
     folder = None if out is None else SweepFolder(as_path("out", out).absolute())
-    backend = chosen.backend_for(backend)
     jobs: list[Job] = []
     for each in envs:
-        with open_env(each, env_kwargs, backend, chosen.workers, chosen.log_info) as source:
+        opened_by = backend_for(each, env_kwargs, backend, chosen.actors)
+        with open_env(each, env_kwargs, opened_by, chosen.workers, chosen.log_info) as source:
             source.looks_in_worker = parallel != 1
             content = source.identify(each)
             if earlier := [job.record.name for job in jobs if job.record.content == content]:
@@ -155,7 +160,7 @@ def _listed(name: str, values: Any) -> list[Any]:
 
 
 def _one_or_more(name: str, given: Any) -> list[Any]:
-    return _listed(name, given) if isinstance(given, list | tuple) else [given]
+    return _listed(name, given) if isinstance(given, list | tuple) and not suite_of(given) else [given]
 
 
 def _seeds(seeds: int | Iterable[int]) -> list[int]:

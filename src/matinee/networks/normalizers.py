@@ -13,6 +13,7 @@ from jax import Array
 from matinee.networks.encoder import in_blocks
 from matinee.networks.inputs import Features, Inputs
 from matinee.ops.extreme_rewards import Tempering
+from matinee.ops.frames import as_changes
 from matinee.ops.reward_offset import RewardOffset
 from matinee.ops.standardizer import LIMIT, Standardizer, standard_score
 from matinee.ops.statistics import RunningMoments
@@ -47,7 +48,7 @@ class Normalizers(eqx.Module):
         )
 
     def features(self, obs: Parts) -> Features:
-        """What the networks read of raw observations. An action mask may follow their parts, or be one."""
+        """What the networks read of raw observations, or stacks of them. A mask may follow their parts."""
         layout, quantities = self.spaces.observations, self.quantities(obs)
         if self.observations is not None:
             quantities = self.observations(quantities)
@@ -59,7 +60,7 @@ class Normalizers(eqx.Module):
     def _view(self, view: View, obs: Parts, quantities: Array) -> Array:
         layout = self.spaces.observations
         columns = [quantities[..., span] for span in view.columns] if layout.private else [quantities]
-        one_hots = [_one_hots(self._flat(obs, at), layout.parts[at].categories) for at in view.categories]
+        one_hots = [_one_hots(self._flat(obs, at), layout.inputs[at].categories) for at in view.categories]
         images = [self._image_features(obs, layout.images.index(image)) for image in view.images]
         return jnp.concatenate([*columns, *one_hots, *images], axis=-1)
 
@@ -123,16 +124,19 @@ class Normalizers(eqx.Module):
         return dataclasses.replace(self, returns=returns, reward_offset=reward_offset)
 
     def _flat(self, obs: Parts, position: int) -> Array:
-        array, part = obs[position], self.spaces.observations.parts[position]
+        array, part = obs[position], self.spaces.observations.inputs[position]
         return jnp.reshape(array, (*array.shape[: array.ndim - len(part.shape)], part.size))
 
     def quantities(self, obs: Parts) -> Array:
-        columns = [self._flat(obs, at).astype(jnp.float32) for at in self.spaces.observations.quantities]
+        layout, columns = self.spaces.observations, []
+        for position in layout.quantities:
+            column = self._flat(obs, position).astype(jnp.float32)
+            columns.append(as_changes(column, layout.frames) if position in layout.stacked else column)
         return jnp.concatenate(columns or [self._flat(obs, 0)[..., :0].astype(jnp.float32)], axis=-1)
 
     def _pixels(self, obs: Parts, image: Image) -> Array:
         """An image in the shape (..., height, width, channels)."""
-        array, rank = obs[image.position], len(self.spaces.observations.parts[image.position].shape)
+        array, rank = obs[image.position], len(self.spaces.observations.inputs[image.position].shape)
         lead = array.ndim - rank
         first = lead + image.height_axis
         return jnp.moveaxis(array, (first, first + 1), (lead, lead + 1)).reshape(
@@ -148,7 +152,7 @@ class Normalizers(eqx.Module):
             moments = self.pixels[number]
             mean, std = (jnp.tile(x, image.patch**2) for x in (moments.mean, moments.std))
             pixels = jnp.clip(standard_score(pixels, mean, std), -LIMIT, LIMIT)
-        elif raw.dtype == jnp.uint8:
+        elif self.spaces.observations.parts[image.position].dtype == np.uint8:
             pixels /= 255
         return pixels.reshape(*raw.shape[:-3], math.prod(image.patches))
 

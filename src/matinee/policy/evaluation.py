@@ -13,15 +13,16 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
-from matinee.config.options import Options
+from matinee.config.options import SUCCESS, Options
 from matinee.config.settings import COUNT, SEED, STEP_LIMIT
 from matinee.envs import generators
 from matinee.envs.callback import PythonEnvs, calling, scan_device
 from matinee.envs.infos import InfoTally
 from matinee.envs.look.observations import is_doubtful
 from matinee.envs.rollout import roll_out
-from matinee.envs.source import Backend, EnvLike, Source, open_env
+from matinee.envs.source import Backend, EnvLike, Source, is_atari, open_env
 from matinee.envs.vector import VectorEnvironment
+from matinee.envs.wrapping import Wrapper, wrapped
 from matinee.errors import EnvError, UsageError
 from matinee.policy.policy import Policy, Weights, choose
 from matinee.spaces import Parts, Spaces
@@ -76,6 +77,7 @@ def evaluate(
     seed: int = 0,
     *,
     env_kwargs: Mapping[str, object] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
     backend: Backend = "gymnasium",
     workers: int = 0,
     max_steps: int = MAX_STEPS,
@@ -96,6 +98,8 @@ def evaluate(
     options = Options(workers=workers, log_info=log_info)  # type: ignore[arg-type]
     if sample and not isinstance(policy, Policy):
         raise UsageError("sample needs a policy such as run.policy. A plain function makes its own draws.")
+    env = wrapped(env, wrappers)
+    backend = backend_of_play(policy, env, env_kwargs, backend)
     with open_env(env, env_kwargs, backend, options.workers, options.log_info, (seed, 1)) as source:
         # A plain function may keep memory between calls, so it gets one episode at a time.
         envs = players(source, episodes if isinstance(policy, Policy) else 1, spaces_for(policy, source))
@@ -133,6 +137,14 @@ def evaluator(
                     raise UsageError("eval_env must have the spaces of the environment that trains.")
                 envs = players(source, options.eval_episodes, spaces)
         yield score
+
+
+def backend_of_play(
+    policy: Player, env: EnvLike, env_kwargs: Mapping[str, object] | None, asked: Backend
+) -> Backend:
+    """An Atari game is preprocessed for a policy that reads stacks of frames, and not the plain screen."""
+    reads_stacks = isinstance(policy, Policy) and (policy.observation_space.shape or ())[2:] != (3,)
+    return "atari" if asked == "gymnasium" and reads_stacks and is_atari(env, env_kwargs) else asked
 
 
 def spaces_for(policy: Player, source: Source) -> Spaces:
@@ -179,6 +191,8 @@ def play(
         )
     returns, lengths = (np.array(column) for column in zip(*playing.finished, strict=True))
     infos = dict(zip(log_info, np.concatenate(playing.infos).T, strict=True)) if playing.infos else {}
+    if not set(SUCCESS) & set(log_info) and not np.isnan(playing.successes).all():
+        infos[SUCCESS[0]] = np.nan_to_num(playing.successes)  # some environments mention only successes
     return Evaluation(returns, lengths, infos)
 
 
@@ -198,6 +212,7 @@ class _Episodes:
         self.left = (count + np.arange(envs.size)[::-1]) // envs.size
         self.finished: list[tuple[float, int]] = []
         self.infos: list[np.ndarray] = []
+        self.successes: list[float] = []
         self.cut = 0
         self._reset(seed)
 
@@ -221,9 +236,15 @@ class _Episodes:
             )
         if ending.any():
             self.finished += zip(returns[ending], lengths[ending], strict=True)
+            self.successes += [
+                *(np.full(len(done), np.nan) if step.success is None else step.success)[ending]
+            ]
             self.left -= ending
             self.cut += int((ending & ~done).sum())
         returns[done], lengths[done] = 0, 0
+        if (sat_out := self.envs.sat_out) is not None:  # an agent that may never come hands on its share
+            self.left[done.argmax()] += self.left[sat_out].sum()
+            self.left[sat_out] = 0
         if self.cut and self.left.any() and (lengths[self.left > 0] >= self._max_steps).all():
             self._reset(self._seed.spawn(1)[0])
 

@@ -18,10 +18,13 @@ from matinee.aliases import Space
 from matinee.config.settings import SEED
 from matinee.errors import RunError, UsageError
 from matinee.networks.agent import Networks
-from matinee.networks.heads import noise_sizes
+from matinee.networks.heads import draw_noise, noise_sizes
 from matinee.networks.normalizers import Normalizers
+from matinee.ops.frames import remember
+from matinee.policy.traced import is_traced, read_in_jax
 from matinee.runtime import devices
 from matinee.runtime.compile_cache import Executable, compiled
+from matinee.runtime.devices import usual_rules
 from matinee.runtime.packing import Packed, pack
 from matinee.spaces import Parts, Spaces
 from matinee.storage.files import PathLike, destination, make_folder
@@ -36,7 +39,7 @@ def choose(
     weights: Weights, obs: Parts, memory: Array | None, noise: Array | None = None
 ) -> tuple[Parts, Array | None]:
     """The parts of the action, and the next memory. `obs` has the actor's parts, and then any mask."""
-    networks, normalizers = weights
+    _, normalizers = weights
     observations, parts = normalizers.spaces.observations, [*obs]
     seen = next(
         part for position, part in enumerate(observations.parts) if position not in observations.private
@@ -45,8 +48,24 @@ def choose(
     for position in sorted(observations.private):  # only the critic reads these, and the compiler drops it
         part = observations.parts[position]
         parts.insert(position, jnp.zeros(batch_shape + part.shape, part.dtype))
-    policy, _, memory = networks(normalizers.features(tuple(parts)), memory)
+    policy, _, memory = _run(weights, tuple(parts), memory)
     return normalizers.spaces.actions.decode(policy.mode() if noise is None else policy.sample(noise)), memory
+
+
+def _run(weights: Weights, obs: Parts, memory: Array | None) -> tuple[PyTree, Array, Array | None]:
+    """The distribution, the value and the next memory, which is any GRU's and then any history of frames."""
+    networks, normalizers = weights
+    layout, size = normalizers.spaces.observations, networks.architecture.memory_size
+    if memory is None or not layout.stacked:
+        return networks(normalizers.features(obs), memory)
+    stack, history = remember(layout, memory[..., size:], obs)
+    policy, value, recurrent = networks(normalizers.features(stack), memory[..., :size] if size else None)
+    return policy, value, history if recurrent is None else jnp.concatenate([recurrent, history], axis=-1)
+
+
+def estimate(weights: Weights, obs: Parts, memory: Array | None) -> Array:
+    _, normalizers = weights
+    return _run(weights, obs, memory)[1] * normalizers.reward_scale + normalizers.value_offset
 
 
 def _choose(weights: Packed[Weights], obs: Parts, memory: Array | None, noise: Array | None) -> PyTree:
@@ -54,16 +73,14 @@ def _choose(weights: Packed[Weights], obs: Parts, memory: Array | None, noise: A
 
 
 def _value(weights: Packed[Weights], obs: Parts, memory: Array | None) -> Array:
-    networks, normalizers = weights.unpack()
-    return (
-        networks(normalizers.features(obs), memory)[1] * normalizers.reward_scale + normalizers.value_offset
-    )
+    return estimate(weights.unpack(), obs, memory)
 
 
 class Policy:
     """Networks with their normalisers. Each method takes one observation, or a batch of them.
 
     `mask` marks the allowed discrete actions: one mask for all observations, or one for each.
+    Inside `jax.jit`, `vmap` or `scan`, the methods take and give JAX's arrays, and `sample` needs a key.
     """
 
     def __init__(self, networks: Networks, normalizers: Normalizers, masked: bool = False) -> None:
@@ -71,7 +88,7 @@ class Policy:
         self.leaves = [np.array(leaf) for leaf in leaves]
         self.spaces = normalizers.spaces
         self.masked = masked  # whether it was trained with action masks
-        self.memory_size = networks.architecture.memory_size
+        self.memory_size = networks.architecture.memory_size + self.spaces.observations.history_size
 
     @functools.cached_property
     def weights(self) -> Weights:
@@ -129,12 +146,16 @@ class Policy:
     def sample(
         self,
         obs: object,
-        seed: int | np.random.Generator | None = None,
+        seed: int | np.random.Generator | Array | None = None,
         *,
         mask: object = None,
         memory: ArrayLike | None = None,
     ) -> Any:
         """An action drawn as in training."""
+        if isinstance(seed, Array) and (seed.ndim or jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)):
+            return self._act_in_jax(obs, memory, mask, seed)[0]
+        if is_traced(obs, memory, mask, seed):
+            raise UsageError("Inside JAX, sample needs a key such as jax.random.key(0) as its seed.")
         if not isinstance(seed, np.random.Generator | None):
             seed = SEED.check("seed", seed)
         return self._act(obs, memory, mask, np.random.default_rng(seed))[0]
@@ -147,6 +168,11 @@ class Policy:
 
     def value(self, obs: object, memory: ArrayLike | None = None) -> Any:
         """The critic's estimate of the discounted return from here, in the environment's reward units."""
+        if is_traced(obs, memory):
+            parts, batch_shape = read_in_jax(self.spaces, obs)
+            return usual_rules(estimate)(
+                self._weights_in_jax, parts, self._memory_in_jax(memory, batch_shape)
+            )
         parts, batch_shape = _read(self.spaces, obs)
         arguments = self.packed, parts, self._read_memory(memory, batch_shape)
         return np.array(self.compile(_value, (), arguments)(*arguments))[()]
@@ -193,9 +219,33 @@ class Policy:
                 return np.array([actions.read_mask(each) for each in mask])
         return np.broadcast_to(actions.read_mask(mask), (*batch_shape, actions.num_logits))
 
+    @property
+    def _weights_in_jax(self) -> Weights:
+        weights: Weights = jax.tree.map(jnp.asarray, self.weights)
+        return weights
+
+    def _memory_in_jax(self, memory: ArrayLike | None, batch_shape: tuple[int, ...]) -> Array | None:
+        if not self.memory_size:
+            return None
+        return jnp.asarray(self._read_memory(None, batch_shape) if memory is None else memory, jnp.float32)
+
+    def _act_in_jax(
+        self, obs: object, memory: ArrayLike | None, mask: object, key: Array | None
+    ) -> tuple[PyTree, PyTree]:
+        (parts, batch_shape), actions = read_in_jax(self.acting_spaces, obs), self.spaces.actions
+        if mask is not None:
+            flags = jnp.asarray(mask, bool).reshape(-1, actions.num_logits).squeeze()
+            parts = (*parts, jnp.broadcast_to(flags, (*batch_shape, actions.num_logits)))
+        noise = None if key is None else draw_noise(actions, key, batch_shape)
+        memory = self._memory_in_jax(memory, batch_shape)
+        chosen, memory = usual_rules(choose)(self._weights_in_jax, parts, memory, noise)
+        return actions.nest(chosen), memory
+
     def _act(
         self, obs: object, memory: ArrayLike | None, mask: object, rng: np.random.Generator | None
     ) -> tuple[object, np.ndarray | None]:
+        if is_traced(obs, memory, mask):
+            return self._act_in_jax(obs, memory, mask, None)
         parts, batch_shape = _read(self.acting_spaces, obs)
         if mask is not None:
             parts = (*parts, self._read_mask(mask, batch_shape))

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,15 @@ from matinee.config.settings import COUNT, SEED, STEP_LIMIT, Setting
 from matinee.envs.adapters.env_list import EnvList
 from matinee.envs.adapters.envpool import is_envpool
 from matinee.envs.adapters.gymnasium_vector import GymnasiumVector
+from matinee.envs.adapters.suites.pettingzoo import AgentSlots
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.naming import UNITY
 from matinee.envs.source import Backend, EnvLike, Source, open_env, read_kwargs
 from matinee.envs.vector import StepLog, VectorEnvironment, with_traceback
+from matinee.envs.wrapping import Wrapper, unwrapped, wrapped
 from matinee.errors import EnvError, UsageError, import_extra
 from matinee.policy import screens
-from matinee.policy.evaluation import play, spaces_for
+from matinee.policy.evaluation import backend_of_play, play, spaces_for
 from matinee.policy.loading import loaded
 from matinee.spaces import Parts
 from matinee.storage.files import PathLike, destination
@@ -39,6 +41,7 @@ def watch(
     max_steps: int = 10_000,
     fps: float | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
     backend: Backend = "gymnasium",
     verbose: bool = False,
 ) -> list[float]:
@@ -54,6 +57,8 @@ def watch(
     if not callable(actor := loaded(policy)):
         raise UsageError(f"watch needs a policy such as run.policy, not a {type(policy).__name__}.")
     returns: list[float] = []
+    env = wrapped(env, wrappers)
+    backend = backend_of_play(actor, env, env_kwargs, backend)
     showing = _open_on_screen(actor, env, env_kwargs, backend, path, fps)
     with showing as envs, contextlib.suppress(screens.Ended):
         for episode in range(episodes):
@@ -74,23 +79,24 @@ def _open_on_screen(
     fps: float | None,
 ) -> Iterator[VectorEnvironment]:
     """The environment, drawn in a window or into a video as it is played."""
-    kwargs, is_unity = read_kwargs(env_kwargs), isinstance(env, str) and env.startswith(UNITY)
+    inner, _ = unwrapped(env)
+    kwargs, is_unity = read_kwargs(env_kwargs), isinstance(inner, str) and inner.startswith(UNITY)
     if is_unity and video:
         raise UsageError(
             "A Unity build draws its own window, which Matinee cannot record. Leave out the video."
         )
     if is_unity:
         kwargs = {"graphics": True, "realtime": True} | kwargs
-    human = kwargs.get("render_mode", getattr(env, "render_mode", None)) == "human"
+    human = kwargs.get("render_mode", getattr(inner, "render_mode", None)) == "human"
     if is_unity or (human and not video):  # it has a window of its own
         with open_env(env, kwargs, backend) as source:
             yield source.vector(source.own_count or 1, spaces_for(policy, source))
         return
     with contextlib.ExitStack() as stack:
         source = _open_drawing(stack, env, kwargs, backend)
-        if isinstance(source.first, CompiledEnv):
-            raise _cannot_draw(source.record.name, "a compiled environment has no render")
-        fps = fps or source.first.metadata.get("render_fps") or USUAL_FPS
+        if isinstance(source.first, CompiledEnv) and not hasattr(source.first, "render"):
+            raise _cannot_draw(source.record.name, "this compiled environment has no render(state)")
+        fps = fps or getattr(source.first, "metadata", {}).get("render_fps") or USUAL_FPS
         screen = screens.video(video, fps) if video else screens.window(source.record.name, fps)
         envs = source.vector(source.own_count or 1, spaces_for(policy, source))
         first = source.first
@@ -175,13 +181,16 @@ class Filmed(VectorEnvironment):
             self._begun = True
             self._film()
         log.write(row, step := self._envs.step(actions))
+        self.sat_out = self._envs.sat_out
         if not self._ended:
             self._ended = step.scored[1][0]
             self._film()
 
     def _film(self) -> None:
         kept = self._first.last_frame if self._first and self._ended else None
-        shown = self._envs.env if isinstance(self._envs, GymnasiumVector) else self._first
+        shown: object = self._envs.env if isinstance(self._envs, GymnasiumVector) else self._first
+        if isinstance(self._envs, AgentSlots):
+            shown = self._envs.games[0].env
         frame = kept or draw(shown, self._name)
         self._frame_size = self._frame_size or frame.size  # a video's frames must all be alike
         self._show(frame.resize(self._frame_size))

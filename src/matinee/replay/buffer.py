@@ -9,13 +9,16 @@ from jax import Array
 from jaxtyping import PyTree
 
 from matinee.config.off_policy import OffPolicy
-from matinee.envs.rollout import Rollout
+from matinee.envs.rollout import Relabelling, Rollout
 from matinee.ops.extreme_rewards import Tempering
+from matinee.ops.frames import pushed
 from matinee.ops.returns import n_step_return
 from matinee.spaces import Parts, Spaces
+from matinee.spaces.observations import Observations
 
 # One byte holds a row's flags, so that one read fetches them all.
 TERMINATED, ENDED, VALID, ABANDONED = 1, 2, 4, 8
+OTHER_GOALS = 16  # kept for each transition
 # A buffer is rounded up to this many rows, or to a power of two, so that budgets share compiled code...
 FEW_ROWS = 2**17
 SPARE_BYTES = 2**28  # ...but never by more than this
@@ -46,15 +49,28 @@ class Windows(NamedTuple):
         return self.length > 0
 
 
+class OtherGoals(NamedTuple):
+    """For hindsight. Each transition has a column for each goal that was achieved later in its episode."""
+
+    row: Array  # that of the transition which achieved it, plus 1. It is 0 until the episode has ended.
+    reward: Array
+    terminated: Array
+
+    @classmethod
+    def empty(cls, capacity: int) -> Self:
+        return cls(*(jnp.zeros((capacity, OTHER_GOALS), dtype) for dtype in (jnp.int32, jnp.float32, bool)))
+
+
 class Replay(NamedTuple):
     """The steps of one environment lie `num_envs` apart, in a ring whose length is a multiple of that."""
 
     data: Transitions
     cursor: Array  # where the next transition goes
     size: Array
+    goals: OtherGoals | None = None
 
     @classmethod
-    def empty(cls, spaces: Spaces, capacity: int) -> Self:
+    def empty(cls, spaces: Spaces, capacity: int, with_goals: bool = False) -> Self:
         def zeros(*shape: int, dtype: jax.typing.DTypeLike = jnp.float32) -> Array:
             return jnp.zeros((capacity, *shape), dtype)
 
@@ -64,7 +80,7 @@ class Replay(NamedTuple):
 
         actions = zeros(spaces.actions.choice_size)
         data = Transitions(observations(), actions, zeros(), zeros(dtype=jnp.uint8), observations())
-        return cls(data, jnp.int32(0), jnp.int32(0))
+        return cls(data, jnp.int32(0), jnp.int32(0), OtherGoals.empty(capacity) if with_goals else None)
 
     @property
     def capacity(self) -> int:
@@ -87,10 +103,17 @@ class Replay(NamedTuple):
         def write(ring: Array, rows: Array) -> Array:
             return ring.at[indices].set(rows.reshape(count, *ring.shape[1:]), unique_indices=True)
 
-        data = jax.tree.map(write, self.data, new)
-        return Replay(
-            data, (self.cursor + count) % self.capacity, jnp.minimum(self.size + count, self.capacity)
-        )
+        cursor, size = (self.cursor + count) % self.capacity, jnp.minimum(self.size + count, self.capacity)
+        goals = self.goals and self.goals._replace(row=self.goals.row.at[indices].set(0))
+        replay = Replay(jax.tree.map(write, self.data, new), cursor, size, goals)
+        return replay if rollout.relabelling is None else replay._with_goals(rollout.relabelling)
+
+    def _with_goals(self, new: Relabelling) -> Replay:
+        is_kept = (new.age > 0) & (new.age <= self.size)
+        indices = jnp.where(is_kept, (self.cursor - new.age) % self.capacity, self.capacity)
+        rows = OtherGoals((self.cursor - new.goal_age) % self.capacity + 1, *map(jnp.asarray, new[2:]))
+        goals = jax.tree.map(lambda ring, values: ring.at[indices].set(values, mode="drop"), self.goals, rows)
+        return self._replace(goals=goals)
 
     def resumed(self, num_envs: int, new_episodes: bool) -> Replay:
         """Go on at the end if the ring has grown, and join no step to an episode that starts afresh."""
@@ -100,7 +123,7 @@ class Replay(NamedTuple):
             for end in (self.cursor, cursor):
                 newest = (end - 1 - jnp.arange(num_envs)) % jnp.maximum(self.size, 1)
                 flags = flags.at[newest].set(flags[newest] | ABANDONED)
-        return Replay(self.data._replace(flags=flags), cursor, self.size)
+        return self._replace(data=self.data._replace(flags=flags), cursor=cursor)
 
     def uniform_indices(self, key: Array, count: int) -> Array:
         return (jax.random.bits(key, (count,), jnp.uint32) % self.size.astype(jnp.uint32)).astype(jnp.int32)
@@ -118,8 +141,12 @@ class Replay(NamedTuple):
         gamma: float,
         bootstrap_time_limit: bool,
         tempering: Tempering | None = None,
+        is_single: Array | None = None,
     ) -> Windows:
-        """Up to `n_step` steps from each index, stopping at an episode's end and at the newest step."""
+        """Up to `n_step` steps from each index, stopping at an episode's end and at the newest step.
+
+        A window that `is_single` stops after one.
+        """
         data, steps = self.data, jnp.arange(n_step)
         window = (first[:, None] + num_envs * steps) % self.capacity
         flags = data.flags[window]
@@ -128,6 +155,8 @@ class Replay(NamedTuple):
         after = jnp.where(flags & (ENDED | ABANDONED), steps + 1, n_step)
         stops = jnp.where(written & (flags & VALID > 0), after, steps)
         length, rewards = stops.min(axis=1), data.reward[window]
+        if is_single is not None:
+            length = jnp.where(is_single, jnp.minimum(length, 1), length)
         if tempering is not None:
             rewards = tempering(rewards, flags & TERMINATED > 0, gamma)
             # A fine that a later action earned would drown the worth of the first, so windows have one step.
@@ -138,13 +167,27 @@ class Replay(NamedTuple):
         obs, action = _rows((data.obs, data.action), first)
         return Windows(obs, action, reward, discount, _rows(data.next_obs, last), length)
 
-    def passed_state(self, first: Array, length: Array, num_envs: int, key: Array) -> tuple[Parts, Array]:
-        """One of the states inside each window, drawn evenly, and how many steps in it lies.
+    def stack(self, layout: Observations, indices: Array, num_envs: int) -> tuple[Parts, Array]:
+        """The stack of frames that each row acted on, from the rows before it, and whether it is whole."""
+        back = jnp.arange(layout.frames)
+        rows = (indices[:, None] - num_envs * back) % self.capacity
+        flags, age = self.data.flags[rows], (self.cursor - 1 - indices) % self.capacity
+        is_stored = age[:, None] + num_envs * back < self.size
+        is_cut = (flags & ABANDONED > 0) | ~is_stored
+        is_before = is_cut | (flags & ENDED > 0) | (flags & VALID == 0)
+        # Going back, the first row that is not of this episode.
+        edge = jnp.where(is_before & (back > 0), back, layout.frames).min(axis=1, keepdims=True)
+        is_lost = (is_cut & (back == edge)).any(axis=1)
+        frames = jnp.take_along_axis(rows, jnp.minimum(back[::-1], edge - 1), axis=1)
+        obs = [
+            _rows(ring, frames if at in layout.stacked else indices) for at, ring in enumerate(self.data.obs)
+        ]
+        return tuple(obs), ~is_lost
 
-        A window of one step has none, and gives the state that it ends in.
-        """
-        step = 1 + jax.random.randint(key, first.shape, 0, jnp.maximum(length - 1, 1))
-        return _rows(self.data.next_obs, (first + num_envs * (step - 1)) % self.capacity), step
+    def state_after(self, layout: Observations, indices: Array, num_envs: int) -> Parts:
+        """Where each row's action led, as networks read it."""
+        obs: Parts = _rows(self.data.next_obs, indices)
+        return pushed(layout, self.stack(layout, indices, num_envs)[0], obs) if layout.stacked else obs
 
 
 def row_bytes(spaces: Spaces) -> int:

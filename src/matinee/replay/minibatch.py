@@ -10,8 +10,10 @@ from jaxtyping import PyTree
 from matinee.config.off_policy import OffPolicy
 from matinee.networks.inputs import Features
 from matinee.networks.normalizers import Normalizers
-from matinee.replay.buffer import Replay
+from matinee.replay import hindsight
+from matinee.replay.buffer import ENDED, TERMINATED, Replay
 from matinee.replay.priorities import Priorities
+from matinee.spaces import Parts
 
 
 class Minibatch(NamedTuple):
@@ -43,26 +45,54 @@ def draw_minibatch(
         indices = replay.recent_indices(key, config.batch_size, config.recency)
     else:
         indices = replay.uniform_indices(key, config.batch_size)
-    num_envs = config.rollout_shape[1]
+    spaces, num_envs, gamma = normalizers.spaces, config.rollout_shape[1], config.known_gamma
+    layout, goals = spaces.observations, None
+    if config.hindsight is not None:
+        goals = hindsight.draw(replay, indices, config.hindsight, jax.random.fold_in(key, 2))
     rows = replay.windows(
         indices,
         num_envs,
         config.n_step,
-        config.known_gamma,
+        gamma,
         config.bootstrap_time_limit,
         normalizers.tempering,
+        # The later steps of a window were not aimed at the other goal.
+        is_single=goals.is_used if goals else None,
     )
+
+    def state_after(steps: Array) -> Parts:
+        last = (indices + num_envs * jnp.maximum(steps - 1, 0)) % replay.capacity
+        return replay.state_after(layout, last, num_envs)
+
+    def features(obs: Parts) -> Features:
+        return normalizers.features(goals.in_place_of_goal(spaces, obs) if goals else obs)
+
+    if layout.stacked:
+        stack, is_whole = replay.stack(layout, indices, num_envs)
+        rows = rows._replace(obs=stack, next_obs=state_after(rows.length), length=rows.length * is_whole)
+    if goals:
+        is_cut = (replay.data.flags[indices] & (ENDED | TERMINATED) == ENDED) & (
+            not config.bootstrap_time_limit
+        )
+        reward = normalizers.tempered(goals.reward, goals.terminated, gamma)
+        rows = rows._replace(
+            reward=jnp.where(goals.is_used, reward, rows.reward),
+            discount=jnp.where(goals.is_used, jnp.where(goals.terminated | is_cut, 0, gamma), rows.discount),
+        )
     batch = Minibatch(
-        normalizers.features(rows.obs),
+        features(rows.obs),
         rows.action,
         normalizers.for_critic(rows.reward, rows.discount),
         rows.discount,
-        normalizers.features(rows.next_obs),
+        features(rows.next_obs),
         weights * rows.valid,
         indices=indices,
     )
     if config.n_step == 1:
         return batch
-    obs, step = replay.passed_state(indices, rows.length, num_envs, jax.random.fold_in(key, 1))
-    weight = jnp.maximum(rows.length - 1, 0) * config.known_gamma**step
-    return batch._replace(passed_features=normalizers.features(obs), passed_weight=weight)
+    # One of the states inside each window. A window of one step has none, and gives it no weight.
+    inner_states = jnp.maximum(rows.length - 1, 0)
+    step = 1 + jax.random.randint(jax.random.fold_in(key, 1), indices.shape, 0, jnp.maximum(inner_states, 1))
+    return batch._replace(
+        passed_features=features(state_after(step)), passed_weight=inner_states * gamma**step
+    )

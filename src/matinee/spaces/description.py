@@ -38,8 +38,10 @@ def describe(space: gym.Space[Any], name: str) -> dict[str, Any]:
             pairs = [[key, describe(part, f"{name}[{key!r}]")] for key, part in space.spaces.items()]
             return {"type": "Dict", "spaces": pairs}
     cure = "Encode it in numbers of a fixed shape"
-    if name.startswith("observation["):
-        cure += ", or leave it out with gymnasium.wrappers.FilterObservation"
+    if type(space).__name__ == "MissionSpace":
+        cure = "Leave it out with wrappers=[ImgObsWrapper], or --wrapper minigrid.wrappers:ImgObsWrapper"
+    elif name.startswith("observation["):
+        cure += ", or leave it out with gymnasium.wrappers.FilterObservation, in wrappers= or --wrapper"
     raise UsageError(
         f"Matinee cannot use the space {space!r:.200} of the {name}. It takes Box, Discrete, "
         "MultiDiscrete and MultiBinary, alone or nested in a Tuple or in a Dict with names or numbers as "
@@ -58,9 +60,9 @@ def _features(data: dict[str, Any]) -> int:
     return sum(_features(part[1] if data["type"] == "Dict" else part) for part in data["spaces"])
 
 
-def _refuse_huge(data: dict[str, Any]) -> None:
-    for side in ("observation", "action"):
-        if (size := _features(data[side])) > MAX_FEATURES:
+def _refuse_huge(data: dict[str, Any], frames: int = 1) -> None:
+    for side, copies in (("observation", frames), ("action", 1)):
+        if (size := copies * _features(data[side])) > MAX_FEATURES:
             raise UsageError(
                 f"The {side} space has {size:,} entries and options, and the most is {MAX_FEATURES:,}. "
                 "A large count or id is better given as a Box."
@@ -102,8 +104,9 @@ class Spaces:
         findings: Findings | None = None,
         exact: bool = False,
         critic_only: tuple[str, ...] = (),
+        frames: int = 1,
     ) -> None:
-        """`network` and `critic_only` are the config's. The first decides which parts count as images.
+        """`network`, `critic_only` and `frames` are the config's. The first decides what is an image.
 
         `exact` keeps observations in float64, for Python code. Otherwise they are as a network takes them.
         """
@@ -114,10 +117,12 @@ class Spaces:
             "action": describe(action_space, "action"),
             "findings": dataclasses.asdict(self.findings),
         }
-        _refuse_huge(self.data)
-        self.observations = Observations(observation_space, network, self.findings, exact, critic_only)
+        _refuse_huge(self.data, frames)
+        self.observations = Observations(
+            observation_space, network, self.findings, exact, critic_only, frames
+        )
         self.actions = Actions(action_space, self.findings.units)
-        self._key = json.dumps([self.data, self.observations.images, exact, critic_only])
+        self._key = json.dumps([self.data, self.observations.images, exact, critic_only, frames])
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
@@ -125,19 +130,21 @@ class Spaces:
         findings = Findings.from_data(data["findings"])
         return cls(rebuild(data["observation"]), rebuild(data["action"]), findings=findings)
 
-    def _changed(
-        self, network: object, findings: Findings, exact: bool, critic_only: tuple[str, ...]
-    ) -> Spaces:
-        return Spaces(self.observations.space, self.actions.space, network, findings, exact, critic_only)
+    def _changed(self, **changes: Any) -> Spaces:
+        own: dict[str, Any] = {"network": self._network, "findings": self.findings, "exact": self._exact}
+        own |= {"critic_only": self.critic_only, "frames": self.observations.frames}
+        return Spaces(self.observations.space, self.actions.space, **own | changes)
 
-    def seen_by(self, network: object, critic_only: tuple[str, ...] | None = None) -> Spaces:
-        return self._changed(network, self.findings, self._exact, critic_only or ())
+    def seen_by(
+        self, network: object, critic_only: tuple[str, ...] | None = None, frames: int | None = None
+    ) -> Spaces:
+        return self._changed(network=network, critic_only=critic_only or (), frames=frames or 1)
 
     def with_findings(self, findings: Findings) -> Spaces:
-        return self._changed(self._network, findings, self._exact, self.critic_only)
+        return self._changed(findings=findings)
 
     def exact(self) -> Spaces:
-        return self._changed(self._network, self.findings, True, self.critic_only)
+        return self._changed(exact=True)
 
     def without(self, keys: tuple[str, ...]) -> Spaces:
         """The spaces that remain when a Dict observation lacks these keys."""

@@ -1,5 +1,6 @@
 """What the parts of an observation are to a network: quantities, categories or images."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from matinee.errors import UsageError, suggestion
 from matinee.spaces.findings import Findings
 from matinee.spaces.parts import Nest, Part, Parts
 
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 SMALLEST_IMAGE = 8  # pixels on each side; a board smaller than this is better read whole
 
 
@@ -34,6 +36,10 @@ class Image(NamedTuple):
         """The rows and columns of those squares, and the values in each."""
         (height, width, channels), patch = self.shape, self.patch
         return math.ceil(height / patch), math.ceil(width / patch), patch * patch * channels
+
+    def in_frames(self, frames: int) -> Image:
+        height, width, channels = self.shape
+        return Image(self.position, self.height_axis + 1, (height, width, frames * channels))
 
 
 def _image(position: int, part: Part, insist: bool) -> Image | None:
@@ -95,7 +101,13 @@ class Observations(Nest):
     """The parts of an observation, and which network reads each of them in which way."""
 
     def __init__(
-        self, space: Space, network: object, findings: Findings, exact: bool, critic_only: Sequence[str]
+        self,
+        space: Space,
+        network: object,
+        findings: Findings,
+        exact: bool,
+        critic_only: Sequence[str],
+        frames: int = 1,
     ) -> None:
         super().__init__(space)
         self.parts = tuple(_as_found(at, part, findings, exact) for at, part in enumerate(self.parts))
@@ -104,15 +116,30 @@ class Observations(Nest):
             for position, part in enumerate(self.parts)
             if network == "cnn" or position not in (*findings.tables, *findings.mask)
         )
-        self.images = tuple(filter(None, found)) if network in ("auto", "cnn", "gru") else ()
+        self.private, self.frames = self.positions_of(critic_only), frames
+        single = {*self.private, *findings.mask}
+        self.stacked = [at for at in range(len(self.parts)) if frames > 1 and at not in single]
+        # The parts as networks read them, where those that are stacked have an axis of frames first.
+        self.inputs = tuple(
+            part._replace(shape=(frames, *part.shape), categories=part.categories * frames)
+            if at in self.stacked
+            else part
+            for at, part in enumerate(self.parts)
+        )
+        earlier_frames = (frames - 1) * sum(self.parts[at].size for at in self.stacked)
+        self.history_size = 1 + earlier_frames if self.stacked else 0
+        self.images = tuple(
+            image.in_frames(frames) if image.position in self.stacked else image
+            for image in found
+            if image and network in ("auto", "cnn", "gru")
+        )
         if network == "cnn" and not self.images:
             raise UsageError(f"network='cnn' needs an observation of at least 3×3 pixels, not {space}.")
         taken = {image.position for image in self.images}
         self.quantities = [
             at for at, part in enumerate(self.parts) if not part.categories and at not in taken
         ]
-        self.num_quantities = sum(self.parts[position].size for position in self.quantities)
-        self.private = self.positions_of(critic_only)
+        self.num_quantities = sum(self.inputs[position].size for position in self.quantities)
         self.shared_view = self._view(set(range(len(self.parts))) - self.private)
         self.private_view = self._view(self.private)
         self.num_pixels = self.shared_view.num_pixels + self.private_view.num_pixels
@@ -129,6 +156,15 @@ class Observations(Nest):
         if not isinstance(self.space, gym.spaces.Dict):
             return set()
         return {position for position, part in enumerate(self.parts) if str(part.path[0]) in keys}
+
+    @functools.cached_property
+    def goals(self) -> list[tuple[int, int]]:
+        """The position of each part of the achieved goal, with that of the desired one's, if they match."""
+        achieved, desired = (sorted(self.positions_of([key])) for key in (ACHIEVED, DESIRED))
+        forms = [
+            [(self.parts[at].path[1:], self.parts[at].shape) for at in each] for each in (achieved, desired)
+        ]
+        return [*zip(achieved, desired, strict=True)] if forms[0] == forms[1] else []
 
     def _check_critic_only(self, keys: Sequence[str], findings: Findings) -> None:
         if not isinstance(self.space, gym.spaces.Dict):
@@ -148,13 +184,13 @@ class Observations(Nest):
             raise UsageError("critic_only names the whole observation, and leaves the actor nothing.")
 
     def _view(self, positions: set[int]) -> View:
-        edges = itertools.accumulate((self.parts[at].size for at in self.quantities), initial=0)
+        edges = itertools.accumulate((self.inputs[at].size for at in self.quantities), initial=0)
         spans = zip(self.quantities, itertools.pairwise(edges), strict=True)
         columns = tuple(slice(*span) for at, span in spans if at in positions)
         categories = tuple(at for at in sorted(positions) if self.parts[at].categories)
         images = tuple(image for image in self.images if image.position in positions)
         quantities = sum(span.stop - span.start for span in columns)
-        one_hots = sum(count for at in categories for _, count in self.parts[at].categories)
+        one_hots = sum(count for at in categories for _, count in self.inputs[at].categories)
         pixels = sum(math.prod(image.patches) for image in images)
         return View(columns, categories, images, quantities + one_hots + pixels, pixels)
 

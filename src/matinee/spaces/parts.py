@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -64,7 +63,7 @@ class Nest:
 
     def split(self, member: Any) -> Parts:
         """The parts of a member, or of a batch laid out as Gymnasium's vector environments do."""
-        return tuple([functools.reduce(operator.getitem, part.path, member) for part in self.parts])
+        return tuple([functools.reduce(_child, part.path, member) for part in self.parts])
 
     def nest(self, parts: Parts, convert: Callable[[Any, Space], object] = lambda array, space: array) -> Any:
         """The reverse of `split`."""
@@ -82,6 +81,11 @@ class Nest:
     def join(self, parts: Parts) -> Any:
         """As `nest`, in the types that the space's own members have."""
         return self.nest(parts, _as_member)
+
+
+def _child(member: Any, key: str | int) -> Any:
+    """A named tuple, as JAX's suites give, may stand for a dictionary."""
+    return (member._asdict() if type(key) is str and hasattr(member, "_asdict") else member)[key]
 
 
 def _as_member(part: ArrayLike, space: Space) -> object:

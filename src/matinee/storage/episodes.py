@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from matinee.config.options import SUCCESS
+
 COLUMNS = ("step", "return", "length", "env_index")
 INFO = "info/"  # begins the name of any other column
 
@@ -22,6 +24,17 @@ class Episodes:
 
     def __len__(self) -> int:
         return len(self.step)
+
+    @property
+    def success(self) -> np.ndarray | None:
+        """1 or 0 for each episode, or NaN where its info did not say. None if no info ever did."""
+        return next((self.info[name] for name in SUCCESS if name in self.info), None)
+
+    def success_rate(self, among: slice | np.ndarray) -> float | None:
+        """An episode that did not say is no success, as some environments mention only those."""
+        if self.success is None or not len(chosen := self.success[among]):
+            return None
+        return float(np.nan_to_num(chosen).mean())
 
     @property
     def columns(self) -> dict[str, np.ndarray]:

@@ -110,6 +110,11 @@ class RunFolder:
                     (self.path / f"{name}.csv").unlink(missing_ok=True)
                 self._behind.remove(name)
 
+    def rewrite(self, name: str, logs: Mapping[str, Columns]) -> None:
+        """Write a log anew, as it has gained a column."""
+        self._behind.add(name)
+        self._catch_up(logs)
+
     def append(self, rows: Mapping[str, Columns]) -> None:
         """A log that cannot be written falls behind, until a save mends it."""
         for name in rows.keys() - self._behind:

@@ -132,7 +132,8 @@ def with_overdue(episodes: Episodes, outcome: Outcome) -> Episodes:
     added = np.full_like(lengths, outcome.steps), returns, lengths, np.full_like(lengths, -1)
     columns = episodes.step, episodes.returns, episodes.length, episodes.env_index
     step, returns, length, env_index = map(np.append, columns, added, strict=False)
-    return Episodes(step, returns, length, env_index)
+    info = {name: np.append(values, np.full(len(lengths), np.nan)) for name, values in episodes.info.items()}
+    return Episodes(step, returns, length, env_index, info)
 
 
 def read_run_logs(folder: Path, outcome: Outcome, names: Sequence[str]) -> dict[str, dict[str, np.ndarray]]:

@@ -10,7 +10,9 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from matinee.config.base import Config
 from matinee.config.env_record import callable_name
+from matinee.config.settings import settings_of
 from matinee.errors import NotNamed, UsageError
 from matinee.networks.actor_critic import ActorCritic
 from matinee.networks.actor_q import ActorQ
@@ -94,6 +96,7 @@ def save_policy(policy: StoredPolicy, path: Path, steps: int | None = None) -> N
         "own_classes": own_classes(networks),
         "steps": steps,
         "spaces": normalizers.spaces.data,
+        "frames": normalizers.spaces.observations.frames,
         "masked": masked,
         "normalize_observations": normalizers.observations is not None,
         "normalize_rewards": normalizers.returns is not None,
@@ -123,7 +126,8 @@ def load_policy(path: Path, network: PyTree) -> StoredPolicy:
             )
         architecture.check()
         spaces = Spaces.from_data(description["spaces"])
-        spaces = spaces.seen_by(architecture.network, architecture.critic_only)
+        frames = settings_of(Config)["frames"].check("frames", description.get("frames"))
+        spaces = spaces.seen_by(architecture.network, architecture.critic_only, frames)
         switches = [description[name] for name in SWITCHES]
         networks = _shapes(make if own else NETWORKS[architecture.kind], spaces, architecture)
         if own_classes(networks) != own:

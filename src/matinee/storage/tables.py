@@ -29,10 +29,13 @@ class Table:
         self._length = 0
 
     def append(self, rows: Columns) -> None:
+        """A column that comes late has NaN in the earlier rows."""
         start = self._length
         for name, added in rows.items():
             self._length = start + len(added)
-            column = self._columns.setdefault(name, added[:0])
+            if name not in self._columns:
+                self._columns[name] = np.full(start, np.nan) if start else added[:0]
+            column = self._columns[name]
             if len(column) < self._length:
                 grown = np.empty(max(self._length, len(column) * 3 // 2), column.dtype)
                 grown[:start] = column[:start]

@@ -22,7 +22,7 @@ from matinee.runtime import devices
 from matinee.runtime.devices import Device
 from matinee.spaces import Parts
 from matinee.training.job import Job
-from matinee.training.program import KEY_KIND, Program, acting
+from matinee.training.program import KEY_KIND, Program, acting, blank_carry
 
 TELL_EVERY_SECONDS = 1
 
@@ -33,6 +33,8 @@ class Collected(NamedTuple):
     rollout: Rollout
     infos: list[np.ndarray]  # for each step, a row for each episode that it ended, if `log_info` asks
     scored: tuple[np.ndarray, np.ndarray]  # what adds to the logged returns, and where their episodes end
+    success: np.ndarray | None  # (T, N), if the last info of any episode had it
+    whole_infos: np.ndarray | None  # (T, N), of a goal environment
 
 
 def _collect(
@@ -51,7 +53,7 @@ def _collect(
         acting(learner, *snapshot),
         PythonEnvs(caller, on_cpu, tells_restarts=bool(jax.tree.leaves(carry))),
         (obs, carry),
-        learner.initial_carry(),
+        blank_carry(learner),
         (learner.draw_noise(jax.random.wrap_key_data(key_data, impl=KEY_KIND)), None),
         learner.config.rollout_shape[0],
     )
@@ -129,7 +131,8 @@ class Collector:
         scored, infos = log.game or (log.reward, done), []
         if self._tally and log.info is not None:
             infos = [*map(self._tally.add, log.info, log.valid | done, scored[1], strict=False)]
-        return Collected(self._rollout(log, *jax.tree.map(np.asarray, chosen)), infos, scored)
+        rollout = self._rollout(log, *jax.tree.map(np.asarray, chosen))
+        return Collected(rollout, infos, scored, log.success, log.whole_infos)
 
     def _rollout(self, log: StepLog, action: Array, extras: PyTree) -> Rollout:
         obs = tuple([rows[:-1] for rows in self._inputs(log)])

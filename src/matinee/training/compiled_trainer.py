@@ -15,6 +15,7 @@ from jaxtyping import PyTree
 from matinee.algorithms.learner import Rollout
 from matinee.envs import compiled
 from matinee.envs.compiled import MASK_METHOD, CompiledEnv, CompiledEnvs, Slots, Static
+from matinee.envs.infos import info_key
 from matinee.envs.rollout import roll_out
 from matinee.networks.agent import Networks
 from matinee.policy.policy import Policy
@@ -29,6 +30,7 @@ from matinee.training.program import (
     Program,
     TrainingState,
     acting,
+    blank_carry,
     initial_state,
     learn_from,
     resumed_state,
@@ -53,6 +55,8 @@ class Entry(NamedTuple):
     reward: Array
     done: Array
     fault: Array
+    info: Array | None
+    success: Array | None
 
 
 def start(
@@ -81,23 +85,26 @@ def iteration(
 ) -> tuple[tuple[TrainingState, Slots], Entry, PyTree]:
     """Collect one rollout, and learn from it, or `in_lanes` only prepare the updates."""
     learner, (state, slots) = program.learner(constants.hyperparameters), running
-    envs = CompiledEnvs(env.join(constants.env_arrays), learner.spaces, learner.USES_MASKS)
+    envs = CompiledEnvs(env.join(constants.env_arrays), learner.spaces, learner.USES_MASKS, env.info_keys)
     shape = learner.config.rollout_shape
     key, noise_key, step_key, reset_key, learn_key = jax.random.split(state.key, 5)
     (slots, carry), (obs, (action, extras), outcome) = roll_out(
         acting(learner, learner.actor(state.algorithm), state.normalizers),
         envs,
         (slots, state.carry),
-        learner.initial_carry(),
-        (learner.draw_noise(noise_key), envs.draw(step_key, reset_key, shape)),
+        blank_carry(learner),
+        (learner.draw_noise(noise_key), envs.draw(step_key, reset_key, shape, slots)),
         shape[0],
     )
-    rollout = Rollout(obs, action, extras, **outcome._asdict(), valid=jnp.ones(shape, bool))
+    next_obs, reward, terminated, truncated, next_mask, info, success = outcome
+    valid = jnp.ones(shape, bool)
+    rollout = Rollout(obs, action, extras, reward, terminated, truncated, next_obs, valid, next_mask)
     state = state._replace(key=key, carry=carry)
     state, result = learn_from(
         program, constants.hyperparameters, state, rollout, learn_key, progress, in_lanes
     )
-    return (state, slots), Entry(rollout.reward, rollout.done, faults.find(learner.spaces, rollout)), result
+    entry = Entry(reward, rollout.done, faults.find(learner.spaces, rollout), info, success)
+    return (state, slots), entry, result
 
 
 def chunk(
@@ -134,22 +141,29 @@ def _until_the_lanes(
     return (pack(state), pack(slots)), entry, (pack(work), lanes.blocks(work))
 
 
+def partition_for(job: Job, env: CompiledEnv) -> tuple[CompiledEnv, Static]:
+    return compiled.partition(env, [info_key(name)[0] for name in job.options.log_info])
+
+
 def policy_of(job: Job, env: CompiledEnv, state: TrainingState) -> Policy:
     masked = job.program.algorithm.USES_MASKS and hasattr(env, MASK_METHOD)
     return Policy(state.algorithm.networks, state.normalizers, masked)
 
 
 def trace_of(log: Entry, metrics: Sequence[MetricsRow], policy: Policy, steps: int) -> Trace:
-    reward, done, found = map(np.asarray, log)
+    reward, done, found, info, success = jax.tree.map(np.asarray, log)
     fault = faults.explain(found, policy.spaces, reward.shape[1:], steps)
-    return Trace(reward, done, np.ones(done.shape, bool), by_name(metrics), policy, fault=fault)
+    trace = Trace(
+        reward, done, np.ones(done.shape, bool), by_name(metrics), policy, fault=fault, step_info=info
+    )
+    return trace if success is None else trace._replace(success=success[done].astype(np.float64))
 
 
 class CompiledTrainer(Trainer):
     def __init__(self, job: Job, env: CompiledEnv, device: Device) -> None:
         super().__init__(job, device)
         self._env, self._two_cores = env, None
-        arrays, self._static = compiled.partition(env)
+        arrays, self._static = partition_for(job, env)
         self._constants = devices.put(Constants(arrays, job.program.hyperparameters(job.config)), device)
         untrained = jax.tree.map(np.asarray, job.untrained())
         begin = self._compile(start, untrained)
@@ -186,10 +200,10 @@ class CompiledTrainer(Trainer):
                 self._constants, (self._state, self._slots), progress
             )
             self._two_cores.start(state, prepared)
-            log.append([np.asarray(column) for column in entry])
+            log.append(jax.tree.map(np.asarray, entry))
             self._state, metrics = self._two_cores.finish()
             rows.append(metrics)
-        return trace_of(Entry._make(map(np.stack, zip(*log, strict=True))), rows, self.policy(), steps)
+        return trace_of(jax.tree.map(lambda *each: np.stack(each), *log), rows, self.policy(), steps)
 
     def policy(self) -> Policy:
         return policy_of(self.job, self._env, self._state.unpack_on_host())

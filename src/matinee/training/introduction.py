@@ -7,6 +7,7 @@ import numpy as np
 
 from matinee.config.base import Config
 from matinee.envs.adapters.old_gym import OldGymEnv
+from matinee.envs.adapters.suites.pettingzoo import Game
 from matinee.envs.source import Source
 from matinee.spaces import Spaces
 
@@ -20,9 +21,15 @@ class Explained(NamedTuple):
 def introduction(settings: Explained, source: Source) -> list[str]:
     """Two to four lines."""
     config = settings.config
-    spaces, name = source.spaces.seen_by(config.network, config.critic_only), type(config).__name__
+    spaces, name = (
+        source.spaces.seen_by(config.network, config.critic_only, config.frames),
+        type(config).__name__,
+    )
     kind = {"compiled": "compiled ", "envpool": "EnvPool "}.get(source.record.backend, "")
     copies = _counted(config.rollout_shape[1], f"{kind}copy", f"{kind}copies")
+    if isinstance(source.first, Game):
+        games = _counted(config.rollout_shape[1] // source.first.num_envs, "game", "games")
+        copies = f"{games} of {source.first.num_envs} agents, who share one policy"
     masks = "action masks are obeyed" if source.gives_masks or spaces.findings.mask else "no action masks"
     lines = [
         f"{name} on {source.record.name} with {settings.origin}: {config.steps:,} steps in {copies}.",
@@ -31,6 +38,8 @@ def introduction(settings: Explained, source: Source) -> list[str]:
     if settings.reasons:
         lines.append(f"Picked: {'; '.join(settings.reasons)}.")
     adapted = [*_adaptations(spaces, source, config.rollout_shape[1])]
+    if share := getattr(config, "hindsight", None):
+        adapted.append(f"{share:.0%} of replayed goals are relabelled in hindsight")
     return [*lines, f"Adapted: {'; '.join(adapted)}."] if adapted else lines
 
 
@@ -57,11 +66,15 @@ def _inputs(spaces: Spaces) -> str:
     inputs += [
         f"a {'x'.join(map(str, image.shape))} image through convolutions" for image in observations.images
     ]
-    return " and ".join(inputs)
+    frames = f", from {observations.frames} frames" if observations.stacked else ""
+    private = f" (only the critic reads {', '.join(spaces.critic_only)})" if spaces.critic_only else ""
+    return " and ".join(inputs) + frames + private
 
 
 def _adaptations(spaces: Spaces, source: Source, num_envs: int) -> Iterator[str]:
     findings, parts = spaces.findings, spaces.observations.parts
+    if source.record.backend == "atari":
+        yield "learning sees small stacked frames, the signs of rewards, and each life as an episode"
     if isinstance(getattr(source.first, "unwrapped", None), OldGymEnv):
         yield "it has the old Gym API"
     for position, dtype in findings.dtypes.items():

@@ -13,8 +13,10 @@ from matinee.algorithms.learner import Learner
 from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
+from matinee.envs.goals import has_goals
 from matinee.envs.look.copies import Copies
 from matinee.envs.source import Backend, EnvLike, Source, open_env
+from matinee.errors import UsageError
 from matinee.networks.agent import Networks
 from matinee.spaces import Spaces
 from matinee.storage.description import Description
@@ -44,6 +46,11 @@ class Job:
     @classmethod
     def of(cls, config: Config, env: EnvLike, source: Source, options: Options) -> Self:
         """Raises a `UsageError` if the algorithm does not suit the spaces."""
+        if getattr(config, "hindsight", None) and not has_goals(source.first, source.spaces):
+            raise UsageError(
+                "hindsight needs a goal environment: one with a method compute_reward, and a Dict "
+                "observation whose achieved_goal and desired_goal have one shape."
+            )
         return cls(
             config, *_program(config, source.spaces), env, source.record, source.is_ready_made, options
         )
@@ -62,7 +69,8 @@ class Job:
 
     @property
     def is_compiled(self) -> bool:
-        return self.record.backend == "compiled"
+        """Whether the environment runs inside the compiled loop. Hindsight needs each rollout outside it."""
+        return self.record.backend == "compiled" and not self.program.relabels
 
     def open_env(self) -> AbstractContextManager[Source]:
         record, options = self.record, self.options

@@ -6,6 +6,7 @@ import threading
 import time
 
 from matinee.envs.compiled import CompiledEnv
+from matinee.envs.goals import GoalTask
 from matinee.envs.source import Source
 from matinee.errors import Diverged
 from matinee.policy.evaluation import evaluator
@@ -59,11 +60,16 @@ def _loop(trainer: Trainer, session: Session, watch: Watch, stopping: threading.
 
 
 def make_trainer(job: Job, source: Source, device: Device, stopping: threading.Event) -> Trainer:
-    if isinstance(source.first, CompiledEnv):
+    if job.is_compiled and isinstance(source.first, CompiledEnv):
         return CompiledTrainer(job, source.first, device)
     if job.options.actors:
         from matinee.training.actors.trainer import ActorTrainer  # only Ray's users pay for importing this
 
         source.close()  # this copy may hold a port or a licence
-        return ActorTrainer(job, device, stopping)
-    return PythonTrainer(job, source.vector(job.config.rollout_shape[1]), device, stopping)
+        return ActorTrainer(job, device, stopping, _goal_task(job, source))
+    envs = source.vector(job.config.rollout_shape[1])
+    return PythonTrainer(job, envs, device, stopping, _goal_task(job, source))
+
+
+def _goal_task(job: Job, source: Source) -> GoalTask | None:
+    return GoalTask(source.first, job.program.spaces) if job.program.relabels else None

@@ -23,6 +23,8 @@ from matinee.envs.compiled import Static
 from matinee.envs.rollout import Act
 from matinee.networks.agent import Networks
 from matinee.networks.normalizers import Normalizers
+from matinee.ops import frames
+from matinee.replay import hindsight
 from matinee.runtime.compile_cache import Executable, compiled
 from matinee.runtime.devices import Device
 from matinee.runtime.digest import traced_digest
@@ -66,9 +68,14 @@ class Program:
 
     @classmethod
     def of(cls, config: Config, spaces: Spaces) -> Self:
+        if getattr(config, "hindsight", None) == 0:  # so that nothing is kept for it
+            config = config.replace(hindsight=None)
         traced = tuple(name for name in _float_fields(config) if getattr(config, name) is not None)
         static = _unchecked(config, dict.fromkeys(traced) | {"steps": None, "schedule_steps": None})
-        algorithm, spaces = learner_type(config), spaces.seen_by(config.network, config.critic_only)
+        algorithm, spaces = (
+            learner_type(config),
+            spaces.seen_by(config.network, config.critic_only, config.frames),
+        )
         if spaces.findings.mask and not algorithm.USES_MASKS:
             spaces = spaces.with_findings(dataclasses.replace(spaces.findings, mask=()))
         program = cls(algorithm, static, traced, spaces, algorithm.room_for(config, spaces))
@@ -93,6 +100,10 @@ class Program:
         if self.chooses_gamma:
             floats["gamma"] = (horizon or Horizon.empty(0)).gamma
         return self.algorithm(_unchecked(self.config, floats), self.spaces, self.capacity)
+
+    @property
+    def relabels(self) -> bool:
+        return "hindsight" in self.traced
 
     @property
     def chooses_gamma(self) -> bool:
@@ -120,6 +131,12 @@ class Program:
         return compiled(function, (self, *static), arguments, device, donated, is_users)
 
 
+def blank_carry(learner: AnyLearner) -> PyTree:
+    """What acting remembers at the start of an episode: the learner's carry, and with frames a history."""
+    carry, size = learner.initial_carry(), learner.spaces.observations.history_size
+    return (carry, jnp.zeros((learner.config.num_envs, size), jnp.float32)) if size else carry
+
+
 def initial_state(learner: AnyLearner, networks: Networks, key_data: Array) -> TrainingState:
     config = learner.config
     normalizers = Normalizers.empty(
@@ -130,7 +147,7 @@ def initial_state(learner: AnyLearner, networks: Networks, key_data: Array) -> T
         normalizers,
         scaling.Monitors.empty(normalizers, config),
         jnp.zeros(config.num_envs, jnp.float32),
-        learner.initial_carry(),
+        blank_carry(learner),
         jax.random.wrap_key_data(key_data, impl=KEY_KIND),
         Horizon.empty(config.num_envs),
     )
@@ -140,7 +157,7 @@ def resumed_state(learner: AnyLearner, state: TrainingState, new_episodes: bool)
     if new_episodes:
         discounted, running = jax.tree.map(jnp.zeros_like, (state.discounted, state.horizon.running))
         horizon = state.horizon._replace(running=running)
-        state = state._replace(discounted=discounted, carry=learner.initial_carry(), horizon=horizon)
+        state = state._replace(discounted=discounted, carry=blank_carry(learner), horizon=horizon)
     return state._replace(algorithm=learner.resumed(state.algorithm, new_episodes))
 
 
@@ -151,7 +168,23 @@ def acting(learner: AnyLearner, actor: PyTree, normalizers: Normalizers) -> Act:
         action, carry, extras = learner.act(actor, carry, normalizers.features(obs), noise)
         return learner.spaces.actions.decode(action), carry, (action, extras)
 
-    return act
+    def act_on_frames(obs: Parts, carry: PyTree, noise: PyTree) -> tuple[Parts, PyTree, PyTree]:
+        carry, history = carry
+        stack, history = frames.remember(learner.spaces.observations, history, obs)
+        stack = tuple(stacked.astype(single.dtype) for stacked, single in zip(stack, obs, strict=True))
+        sent, carry, (action, extras) = act(stack, carry, noise)
+        return sent, (carry, history), (action, (extras, stack))
+
+    return act_on_frames if learner.spaces.observations.stacked else act
+
+
+def _in_frames(spaces: Spaces, rollout: Rollout) -> Rollout:
+    """With the stacks that acting recorded, in place of single observations."""
+    if not spaces.observations.stacked:
+        return rollout
+    extras, stack = rollout.extras
+    next_stack = frames.pushed(spaces.observations, stack, rollout.next_obs)
+    return rollout._replace(obs=stack, next_obs=next_stack, extras=extras)
 
 
 def learn_from(
@@ -169,6 +202,7 @@ def learn_from(
     Learning sees observations exactly as acting did, so their statistics move only afterwards.
     Acting never reads the reward scale, so that moves first, and suits even the first rollout.
     """
+    rollout = _in_frames(program.spaces, rollout)
     if program.chooses_gamma:
         rewards = state.normalizers.tempered(rollout.reward, rollout.terminated, state.horizon.gamma)
         state = state._replace(horizon=state.horizon.update(rollout, rewards))
@@ -183,6 +217,8 @@ def learn_from(
     else:
         algorithm, metrics = learner.learn(state.algorithm, rollout, context)
         result = program.diagnostics(state, metrics)
+    if program.relabels:
+        rollout = rollout._replace(obs=hindsight.with_both_goals(program.spaces, rollout, key))
     normalizers, monitors = scaling.with_observations(normalizers, monitors, rollout)
     return state._replace(
         algorithm=algorithm,
@@ -197,9 +233,9 @@ def _try_out(program: Program, hyperparameters: Array, networks: Networks) -> Py
     learner = program.learner(hyperparameters)
     state, shape = initial_state(learner, networks, jnp.zeros(2, jnp.uint32)), learner.config.rollout_shape
     obs = tuple(jnp.zeros(shape + part.shape, part.dtype) for part in program.spaces.observations.parts)
-    act = functools.partial(learner.act, learner.actor(state.algorithm), state.carry)
-    actions, _, extras = jax.lax.map(
-        lambda row: act(*row), (state.normalizers.features(obs), learner.draw_noise(state.key))
+    act = acting(learner, learner.actor(state.algorithm), state.normalizers)
+    _, _, (actions, extras) = jax.lax.map(
+        lambda row: act(row[0], state.carry, row[1]), (obs, learner.draw_noise(state.key))
     )
     flags, rewards = jnp.zeros(shape, bool), jnp.zeros(shape, jnp.float32)
     rollout = Rollout(obs, actions, extras, rewards, flags, flags, obs, flags)

@@ -27,6 +27,8 @@ class Tick(NamedTuple):
     @classmethod
     def of(cls, run: Run) -> Self:
         details = [] if run.recent_return is None else [f"return {run.recent_return:.4g}"]
+        if run.recent_success is not None:
+            details.append(f"success {run.recent_success:.0%}")
         for name, column in (("eval", run.evaluations.get("mean")), ("entropy", run.metrics.get("entropy"))):
             if column is not None and len(column):
                 details.append(f"{name} {column[-1]:.4g}")

@@ -7,7 +7,7 @@ and so with the actor from one rollout earlier. That lag is fixed, so the result
 import abc
 import collections
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import jax
@@ -17,6 +17,7 @@ from jaxtyping import PyTree
 
 from matinee.algorithms.learner import Rollout
 from matinee.envs.callback import scan_device
+from matinee.envs.goals import GoalTask
 from matinee.envs.vector import VectorEnvironment
 from matinee.networks.agent import Networks
 from matinee.policy.policy import Policy
@@ -29,6 +30,7 @@ from matinee.training import resources
 from matinee.training.collector import Collected, Collector, Snapshot
 from matinee.training.job import Job
 from matinee.training.program import Program, TrainingState, initial_state, learn_from, resumed_state
+from matinee.training.relabeller import Relabeller, blank_relabelling
 from matinee.training.trainer import MetricsRow, Trace, Trainer, as_row, by_name
 from matinee.training.two_cores import State, TwoCores, lanes_of
 
@@ -84,9 +86,11 @@ class RolloutTrainer(Trainer):
 
     KEEPS_EPISODES = False
     _state: State
+    _origin: Hashable = None  # of the latest rollout, where several actors take turns
 
-    def __init__(self, job: Job, device: Device, stopping: threading.Event) -> None:
+    def __init__(self, job: Job, device: Device, stopping: threading.Event, goals: GoalTask | None) -> None:
         super().__init__(job, device)
+        self._relabeller = Relabeller(goals, job.seed) if goals else None
         self._stopping, self._masked = stopping, False
         self._hyperparameters = devices.put(job.program.hyperparameters(job.config), device)
         self._untrained = jax.tree.map(np.asarray, job.untrained())
@@ -111,6 +115,8 @@ class RolloutTrainer(Trainer):
 
     def _compile_learning(self, rollout: Rollout) -> Executable[tuple[State, PyTree, Array]]:
         program, state = self.job.program, self._start.shapes.state
+        if self._relabeller:
+            rollout = rollout._replace(relabelling=blank_relabelling(self.job.config.rollout_size))
         arguments = self._hyperparameters, state, rollout, self.job.progress(0)
         self._learn = program.compile(_learn, [self._in_lanes], arguments, self.device, donated=[1])
         if self._in_lanes:
@@ -127,11 +133,13 @@ class RolloutTrainer(Trainer):
         self._snapshots = collections.deque(((first, key) for key in noise_keys), len(noise_keys))
 
     def advance(self, steps: int, rollouts: int) -> Trace | None:
-        log, self._rows = [], []
+        log, successes, self._rows = [], [], []
         infos: list[np.ndarray] = []
         for _ in range(rollouts):
             try:
-                rollout, new_infos, scored = self._collect(steps)
+                rollout, new_infos, scored, success, whole_infos = self._collect(steps)
+                if self._relabeller and whole_infos is not None:
+                    rollout = self._relabeller.add(rollout, whole_infos, self._origin)
             except BaseException as error:  # the rollouts before this one still count
                 self.halted_by = error
                 break
@@ -140,12 +148,17 @@ class RolloutTrainer(Trainer):
             steps += int(np.count_nonzero(rollout.valid))
             infos += new_infos
             log.append((*scored, rollout.valid))
+            successes.append(success)
         self._finish_update()
         if not log:
             return None
         reward, done, valid = map(np.stack, zip(*log, strict=True))
         info = np.concatenate(infos)[: np.count_nonzero(done)] if infos else None
-        return Trace(reward, done, valid, by_name(self._rows), self.policy(), info)
+        success = np.full(done.shape, np.nan)
+        for rows, given in zip(success, successes, strict=True):
+            if given is not None:
+                rows[:] = given
+        return Trace(reward, done, valid, by_name(self._rows), self.policy(), info, success=success[done])
 
     def _start_update(self, rollout: Rollout, progress: np.ndarray) -> None:
         learn = self._learn or self._compile_learning(rollout)
@@ -192,8 +205,15 @@ class RolloutTrainer(Trainer):
 class PythonTrainer(RolloutTrainer):
     """Steps the environments itself."""
 
-    def __init__(self, job: Job, envs: VectorEnvironment, device: Device, stopping: threading.Event) -> None:
-        super().__init__(job, device, stopping)
+    def __init__(
+        self,
+        job: Job,
+        envs: VectorEnvironment,
+        device: Device,
+        stopping: threading.Event,
+        goals: GoalTask | None,
+    ) -> None:
+        super().__init__(job, device, stopping, goals)
         on_gpu = device.platform != "cpu" and resources.work(job, envs.size) >= resources.WORTH_A_GPU
         self._acting_device = device if on_gpu else scan_device()
         self._collector = Collector(

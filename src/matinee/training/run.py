@@ -24,7 +24,7 @@ from matinee.storage.logs import Outcome, RunLog, Status, check_episodes
 from matinee.storage.plots import plot_run
 from matinee.storage.tables import TABLES, Columns, read_csv
 
-RECENT_EPISODES = 20
+RECENT_EPISODES, RECENT_SUCCESSES = 20, 100
 
 
 class RunRecord(NamedTuple):
@@ -61,6 +61,11 @@ class Run:
         return float(recent.mean()) if len(recent) else None
 
     @property
+    def recent_success(self) -> float | None:
+        """The share of the last 100 episodes that succeeded, if the environment's info says."""
+        return self.episodes.success_rate(slice(-RECENT_SUCCESSES, None))
+
+    @property
     def _recent_returns(self) -> np.ndarray:
         returns, lengths = self.episodes.returns[-RECENT_EPISODES:], self.episodes.length[-RECENT_EPISODES:]
         overdue, overdue_lengths = self.record.outcome.overdue(lengths)
@@ -95,7 +100,9 @@ class Run:
 
     def __repr__(self) -> str:
         count = len(self._recent_returns)
-        score = count and f"mean return {self.recent_return:.5g} in the last {count} episodes"
+        score = f"mean return {self.recent_return:.5g} in the last {count} episodes" if count else ""
+        if self.recent_success is not None:
+            score += f", success {self.recent_success:.0%}"
         by = "the callback" if self.record.outcome.reached is None else "stop_at"
         why = f"; stopped early by {by}" if self.status == "stopped" else ""
         return (

@@ -9,6 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from matinee.algorithms.learner import LOGGED
+from matinee.config.options import SUCCESS
+from matinee.envs.infos import InfoTally
 from matinee.envs.source import Source
 from matinee.errors import RunError
 from matinee.policy.policy import Policy
@@ -56,6 +58,7 @@ class Session:
         self._folder: RunFolder | None = None
         self._tables = {name: Table() for name in TABLES}
         self._tracker = EpisodeTracker(job.config.rollout_shape[1])
+        self._tally = InfoTally(job.options.log_info, job.config.rollout_shape[1])
         self._best: Policy | None = None
         self._best_since = 0
         self._reached: float | None = None
@@ -96,6 +99,13 @@ class Session:
             warnings.warn(message, stacklevel=1)
         if keeps_episodes:
             self._tracker.returns, self._tracker.lengths = saved.running["returns"], saved.running["lengths"]
+            for name, array in self._tallied.items():
+                array[...] = saved.running[name]
+
+    @property
+    def _tallied(self) -> dict[str, np.ndarray]:
+        """What `log_info` has summed up of a compiled environment's running episodes."""
+        return self._tally.arrays if self.job.is_compiled and self.job.options.log_info else {}
 
     @property
     def logs(self) -> dict[str, dict[str, np.ndarray]]:
@@ -183,17 +193,29 @@ class Session:
     def _episodes_in(self, trace: Trace) -> dict[str, np.ndarray]:
         rows = (column.reshape(-1, column.shape[-1]) for column in (trace.reward, trace.done, trace.valid))
         episodes = trace.episodes or self._tracker.add(self.steps, *rows)
-        if trace.info is None:
-            return episodes
-        return episodes | {
-            INFO + name: x for name, x in zip(self.job.options.log_info, trace.info.T, strict=True)
-        }
+        options, info = self.job.options, trace.info
+        if trace.step_info is not None:
+            values, done = (x.reshape(-1, *x.shape[2:]) for x in (trace.step_info, trace.done))
+            counted = np.ones(done.shape[1], bool)
+            info = np.concatenate(
+                [self._tally.add(x, counted, ends) for x, ends in zip(values, done, strict=True)]
+            )
+        if info is not None:
+            episodes |= {INFO + name: x for name, x in zip(options.log_info, info.T, strict=True)}
+        success = np.full(len(episodes["step"]), np.nan) if trace.success is None else trace.success
+        is_logged = INFO + SUCCESS[0] in self._tables["episodes"].columns
+        if options.adds_success and (is_logged or not np.isnan(success).all()):
+            episodes[INFO + SUCCESS[0]] = success
+        return episodes
 
     def _log(self, rows: dict[str, Columns]) -> None:
+        known = len(self._tables["episodes"].columns)
         for name, columns in rows.items():
             self._tables[name].append(columns)
         if self._folder:
             self._folder.append(rows)
+            if 0 < known < len(self._tables["episodes"].columns):
+                self._folder.rewrite("episodes", self.logs)
 
     def _recent_return(self) -> float:
         returns = self._tables["episodes"].columns["return"][-RECENT_EPISODES:]
@@ -220,7 +242,7 @@ class Session:
             self._reached,
             self.logs,
             state,
-            {"returns": self._tracker.returns, "lengths": self._tracker.lengths},
+            {"returns": self._tracker.returns, "lengths": self._tracker.lengths, **self._tallied},
             weights_by_name(*self._best.weights) if self._best else {},
             self._best_since,
         )

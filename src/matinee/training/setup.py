@@ -47,7 +47,7 @@ def _check_actors(job: Job) -> None:
             f"actors play with older weights, which {type(job.config).__name__} cannot learn from. "
             "DDPG, D4PG, TD3 and SAC can. Use workers instead."
         )
-    if job.is_compiled:
+    if job.record.backend == "compiled":
         raise UsageError("actors step Python environments, and this one is compiled. Raise num_envs instead.")
     if job.is_ready_made:
         raise UsageError(

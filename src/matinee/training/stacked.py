@@ -11,7 +11,6 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from matinee.envs import compiled
 from matinee.envs.compiled import CompiledEnv, Static
 from matinee.envs.source import Source
 from matinee.policy.evaluation import evaluator
@@ -20,7 +19,7 @@ from matinee.runtime import devices
 from matinee.runtime.devices import Device
 from matinee.storage.arrays import Arrays, refilled, to_arrays
 from matinee.training import compiled_trainer
-from matinee.training.compiled_trainer import Constants, policy_of, trace_of
+from matinee.training.compiled_trainer import Constants, partition_for, policy_of, trace_of
 from matinee.training.job import Job
 from matinee.training.pacing import ChunkSizer, SaveTimer
 from matinee.training.program import Program
@@ -62,7 +61,7 @@ class StackedTrainer:
         self.capacity = min(
             chunk_capacity(first), max(STACKED_ROWS // (len(jobs) * first.config.rollout_size), 1)
         )
-        arrays, self._static = compiled.partition(env)
+        arrays, self._static = partition_for(first, env)
         hyperparameters = _stack([first.program.hyperparameters(job.config) for job in jobs])
         self._constants = devices.put(Constants(arrays, hyperparameters), device)
         self._arrays: list[Arrays] = []

@@ -31,6 +31,8 @@ class Trace(NamedTuple):
     info: np.ndarray | None = None  # a row for each episode that ended, with the values asked for
     fault: tuple[int, Exception] | None = None  # the first rollout that held a non-finite number, and why
     episodes: dict[str, np.ndarray] | None = None  # those that ended, if the rollouts are of several actors
+    success: np.ndarray | None = None  # of each episode that ended, or NaN
+    step_info: np.ndarray | None = None  # (K, T, N, keys): in place of `info`, from a compiled environment
 
 
 def as_row(metrics: Metrics) -> MetricsRow:

@@ -84,6 +84,8 @@ class EnvList(CheckedEnvironment):
                 ended.append(slot)
             elif self._maskable:
                 self._note_mask(slot, info)
+            if info and (terminated or truncated or log.whole_infos is not None):
+                log.note(index, info, is_last=terminated or truncated)
         for obs, next_obs in zip(log.obs, log.next_obs, strict=False):
             obs[row + 1] = next_obs[row]
         for slot in ended:

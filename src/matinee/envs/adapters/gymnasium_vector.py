@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from matinee.aliases import Info
 from matinee.envs import masks
 from matinee.envs.adapters.env_list import refuse_shared
 from matinee.envs.infos import info_of_slot, info_values
@@ -45,7 +46,12 @@ class GymnasiumVector(CheckedEnvironment):
         rewards = np.where(valid, np.array(rewards, np.float64).reshape(self.size), 0)
         terminated, truncated = (np.asarray(flag, bool).reshape(self.size) & valid for flag in flags)
         done = terminated | truncated
-        logged = self._info_values(info, done) if self.info_keys else None
+        logged = None
+        if self.info_keys:
+            infos = [self._info_of(info, slot, done) for slot in range(self.size)]
+            logged = np.array([info_values(each, self.info_keys) for each in infos])
+        for slot in np.flatnonzero(done | (log.whole_infos is not None)).tolist() if info else ():
+            log.note((row, slot), self._info_of(info, slot, done), is_last=bool(done[slot]))
         self._note_masks(info, ~done | (self._mode is AutoresetMode.SAME_STEP))
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = done
@@ -67,12 +73,9 @@ class GymnasiumVector(CheckedEnvironment):
     def _game(self, info: Any, *outcome: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         return None
 
-    def _info_values(self, info: Any, done: np.ndarray) -> np.ndarray:
-        infos = [info_of_slot(info, slot) for slot in range(self.size)]
-        if self._mode is AutoresetMode.SAME_STEP:
-            for slot in np.flatnonzero(done):
-                infos[slot] = infos[slot].get("final_info", {})
-        return np.array([info_values(each, self.info_keys) for each in infos])
+    def _info_of(self, info: Any, slot: int, done: np.ndarray) -> Info:
+        own = info_of_slot(info, slot)
+        return own.get("final_info", {}) if done[slot] and self._mode is AutoresetMode.SAME_STEP else own
 
     def _note_masks(self, info: Any, acting: np.ndarray) -> None:
         """Read the masks of the slots whose next action counts."""

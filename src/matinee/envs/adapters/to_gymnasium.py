@@ -14,7 +14,6 @@ from jaxtyping import PyTree
 
 from matinee.envs import compiled
 from matinee.envs.compiled import CompiledEnv, Slots, Static
-from matinee.envs.rollout import restart
 from matinee.errors import UsageError
 from matinee.runtime import compile_cache, devices
 from matinee.runtime.compile_cache import Executable
@@ -28,7 +27,7 @@ Running = tuple[Slots, Array, Array]  # the episodes, which of them ended on the
 
 
 def _info(env: CompiledEnv, slots: Slots) -> dict[str, Array]:
-    return dict(zip(["action_mask"], compiled.masks(env, slots), strict=False))
+    return compiled.infos(env, slots) | dict(zip(["action_mask"], compiled.masks(env, slots), strict=False))
 
 
 def _reset(static: Static, count: int, arrays: CompiledEnv, seed: Array) -> tuple[Running, PyTree]:
@@ -47,7 +46,7 @@ def _step(
     keys = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), (3, count))
     slots, step = compiled.advance(env, slots, actions, keys[0])
     results = step.reward, step.terminated, step.truncated
-    slots = restart(ended, compiled.start(env, keys[1]), slots)
+    slots = compiled.restart_ended(env, slots, ended, keys[1])
     reward, terminated, truncated = (jnp.where(ended, jnp.zeros_like(x), x) for x in results)
     running = (slots, terminated | truncated, jax.random.key_data(keys[2, 0]))
     return running, (jax.vmap(env.observe)(slots.state), reward, terminated, truncated, _info(env, slots))
@@ -104,7 +103,9 @@ class CompiledVectorEnv(VectorEnv[Any, Any, Any]):
         if self.render_mode is None or self._paint is None or self._running is None:
             return None
         states, tree = jax.tree.flatten(jax.tree.map(np.array, self._running[0].state))
-        return tuple(self._paint(jax.tree.unflatten(tree, state)) for state in zip(*states, strict=True))
+        return tuple(
+            np.asarray(self._paint(jax.tree.unflatten(tree, state))) for state in zip(*states, strict=True)
+        )
 
 
 class CompiledGymEnv(gym.Env[Any, Any]):

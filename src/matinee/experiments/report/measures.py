@@ -80,6 +80,11 @@ def final_return(log: RunLog) -> float:
     return float(log.episodes.returns[final_episodes(log.episodes, last_step(log))].mean())
 
 
+def final_success(log: RunLog) -> float | None:
+    """The success rate of the same episodes, if the environment's info says."""
+    return log.episodes.success_rate(final_episodes(log.episodes, last_step(log)))
+
+
 def worst_fall(log: RunLog) -> float:
     return largest_fall(returns_by_steps([log], FALL_BINS).rows[0])
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from matinee.experiments.report.groups import Group, printable
-from matinee.experiments.report.measures import Arrival, arrival, final_return, worst_fall
+from matinee.experiments.report.measures import Arrival, arrival, final_return, final_success, worst_fall
 from matinee.experiments.statistics import MIN_SEEDS, Comparison, compare_all, iqm, iqm_interval, median_time
 
 
@@ -27,6 +27,12 @@ class Summary:
     @property
     def label(self) -> str:
         return self.group.label
+
+    @property
+    def success(self) -> float | None:
+        """The mean of its runs' final success rates. A run that never mentioned success had none."""
+        rates = [final_success(log) for log in self.group.scored]
+        return None if all(rate is None for rate in rates) else float(np.mean([rate or 0 for rate in rates]))
 
     @property
     def partial(self) -> bool:

@@ -13,7 +13,14 @@ from rich.text import Text
 
 from matinee.aliases import Json
 from matinee.experiments.report.groups import spell
-from matinee.experiments.report.measures import arrival, final_return, last_step, seconds_at, worst_fall
+from matinee.experiments.report.measures import (
+    arrival,
+    final_return,
+    final_success,
+    last_step,
+    seconds_at,
+    worst_fall,
+)
 from matinee.experiments.report.summary import Section, Summary
 from matinee.experiments.report.verdicts import left_out, verdicts
 
@@ -49,6 +56,8 @@ def readable_rows(section: Section) -> list[dict[str, str]]:
             "Final IQM": number(setting.iqm) + mark,
             "95% interval": no_interval if low == MISSING else f"{low} to {high}{mark}",
         }
+        if any(each.success is not None for each in section.settings):
+            row["Success"] = MISSING if setting.success is None else f"{setting.success:.0%}{mark}"
         if section.comparisons:
             versus = section.comparisons.get((place, 0))
             row["Beats the first"] = f"{versus.probability:.0%}" if versus else MISSING
@@ -114,6 +123,7 @@ def run_rows(section: Section) -> Iterator[Row]:
                 "seconds_to_threshold": _finite(time.seconds) if time and time.reached else None,
                 "failure": log.failure,
                 "path": str(log.path) if log.path else None,
+                **({} if setting.success is None else {"final_success": final_success(log)}),
                 **_columns("settings", log.settings),
                 **_columns("env_kwargs", log.env_kwargs),
             }
@@ -136,6 +146,7 @@ def setting_rows(section: Section) -> Iterator[Row]:
             "reached": None if section.threshold is None else setting.reached,
             "steps_to_threshold": _finite(setting.steps_to_threshold),
             "seconds_to_threshold": _finite(setting.seconds_to_threshold),
+            **({} if setting.success is None else {"success": setting.success}),
         }
 
 

@@ -13,8 +13,8 @@ from matinee.aliases import Json
 from matinee.api import Preset, configure, read_options
 from matinee.config.base import Config
 from matinee.config.settings import SEED, Setting
-from matinee.envs.naming import pinned
-from matinee.envs.source import Backend, EnvLike, open_env
+from matinee.envs.source import Backend, EnvLike, backend_for, open_env
+from matinee.envs.wrapping import Wrapper, wrapped
 from matinee.errors import Diverged, RunError, UsageError, import_extra
 from matinee.experiments import format_1
 from matinee.experiments.runners import Executor, Runner
@@ -49,6 +49,7 @@ def tune(
     out: PathLike | None = None,
     verbose: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
     backend: Backend = "auto",
     executor: Executor = "auto",
     address: str | None = None,
@@ -68,7 +69,8 @@ def tune(
     if chosen.stop_at is not None:
         raise UsageError("stop_at does not suit a search, which compares trials at one budget.")
     import_extra("optuna", "tune")
-    env, backend = pinned(env), chosen.backend_for(backend)
+    env = wrapped(env, wrappers)
+    backend = backend_for(env, env_kwargs, backend, chosen.actors)
     with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info) as source:
         source.looks_in_worker = parallel != 1
         start = configure(algorithm, env, source, steps)

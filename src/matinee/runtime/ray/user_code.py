@@ -18,6 +18,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from matinee.envs import naming
+from matinee.envs.adapters import suites
 from matinee.envs.identity import is_library
 
 
@@ -54,16 +55,20 @@ class UserCode:
                     self._add_module(f"{module}.{step.argval}")
 
     def _add_name(self, text: str) -> None:
-        """A string may be `file.py:Name`, an id, or `module:id`."""
+        """A string may be `file.py:Name`, `module:Name`, an id, or `module:id`."""
         place, _, name = text.rpartition(":")
         if place.endswith(".py") and name.isidentifier():
             with contextlib.suppress(OSError, ValueError, RuntimeError):  # it only looks like a path
                 if (path := naming.locate(place)).is_file():
                     self.named[place] = path
                     self._add_file(path)
+        elif suites.is_id(text):
+            self._add_module(name)  # PettingZoo's names a module
         elif name in self._ids:
             self._add_module(place)
             self._add_spec(naming.portable(naming.find_spec(name)))
+        elif place and name.isidentifier():  # a wrapper's
+            self._add_module(place)
 
     def _add_spec(self, spec: EnvSpec) -> None:
         if spec.id in self.specs:

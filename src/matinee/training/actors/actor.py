@@ -15,6 +15,7 @@ from matinee.runtime.ray.parcel import kept_warnings
 from matinee.training import python_trainer
 from matinee.training.collector import Collected, Collector, Snapshot
 from matinee.training.job import Job
+from matinee.training.program import blank_carry
 
 
 class Order(NamedTuple):
@@ -69,7 +70,7 @@ class Actor:
         env_seed, noise_seed = seed.spawn(2)
         collector.reset(
             env_seed,
-            jax.tree.map(np.asarray, job.program.algorithm(job.config, source.spaces).initial_carry()),
+            jax.tree.map(np.asarray, blank_carry(job.program.algorithm(job.config, source.spaces))),
         )
         self._rng = np.random.default_rng(noise_seed)
         return collector

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
+from matinee.envs.goals import GoalTask
 from matinee.runtime.devices import Device
 from matinee.runtime.packing import pack
 from matinee.runtime.ray.pool import ActorPool
@@ -62,8 +63,8 @@ class _Stream:
 
 
 class ActorTrainer(RolloutTrainer):
-    def __init__(self, job: Job, device: Device, stopping: threading.Event) -> None:
-        super().__init__(job, device, stopping)
+    def __init__(self, job: Job, device: Device, stopping: threading.Event, goals: GoalTask | None) -> None:
+        super().__init__(job, device, stopping, goals)
         length = max(SEGMENT_STEPS, SEGMENT_WINDOWS * getattr(job.config, "n_step", 1))
         self._segment_rollouts = math.ceil(length / job.config.rollout_shape[0])
         self._begin()
@@ -115,7 +116,7 @@ class ActorTrainer(RolloutTrainer):
             self._state, running = self._hand_over(self._hyperparameters, self._state, stream.running)
             if self._current:
                 self._current.running = running
-            self._current = stream
+            self._current = self._origin = stream
         self._rollouts += segment.rollouts
 
     def close(self) -> None:
