@@ -23,9 +23,10 @@ PART = re.compile(r"^(<!-- (?!end)(\w+)([\w ]*) -->\n).*?(<!-- end -->)$", re.S 
 # Members that only Matinee's own modules use.
 INTERNAL = {
     "Config": "NETWORKS USUAL_ENVS USUAL_ROLLOUT rollout_size update_size recurrent_size resolve with_budget",
-    "Episodes": "of columns",
+    "Episodes": "of columns success_rate",
+    "Evaluation": "of_returns",
     "Learner": "REGISTRY",
-    "Policy": "weights unstacked stored acting_spaces draw_noise packed compile",
+    "Policy": "weights unstacked stored acting_spaces draw_noise packed compile act",
     "Report": "sections",
     "Run": "log record",
     "Study": "logs",

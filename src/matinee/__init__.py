@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matinee.experiments.sweep import Study, sweep
     from matinee.experiments.tune.search import tune
     from matinee.experiments.tune.tuning import Tuning
+    from matinee.imitating import imitate
     from matinee.ops.losses import actor_critic_loss
     from matinee.ops.returns import bootstrap_truncated, compute_gae, normalize_advantages, td_errors
     from matinee.policy.evaluation import Evaluation, evaluate
@@ -44,6 +45,7 @@ _LAZY = {
     "ops.returns": ["bootstrap_truncated", "compute_gae", "normalize_advantages", "td_errors"],
     "training.run": ["Run"],
     "checkup": ["check"],
+    "imitating": ["imitate"],
     "experiments.report": ["Report", "report"],
     "experiments.sweep": ["Study", "sweep"],
     "experiments.tune.search": ["tune"],
@@ -56,8 +58,8 @@ __all__ = [
     "A2C", "D4PG", "DDPG", "PPO", "SAC", "TD3", "TNPG", "TRPO",
     "CompiledEnv", "Config", "EnvError", "Evaluation", "Learner", "MatineeError", "Policy", "Report", "Run",
     "RunError", "Study", "Tuning", "UsageError", "__version__", "actor_critic_loss", "bootstrap_truncated",
-    "check", "compute_gae", "evaluate", "export", "load", "normalize_advantages", "preset", "report",
-    "resume", "sweep", "td_errors", "train", "tune", "watch",
+    "check", "compute_gae", "evaluate", "export", "imitate", "load", "normalize_advantages", "preset",
+    "report", "resume", "sweep", "td_errors", "train", "tune", "watch",
 ]  # fmt: skip
 
 gymnasium.register(

@@ -31,6 +31,7 @@ from matinee.training.job import Job
 from matinee.training.progress import progress, say
 from matinee.training.run import Run, read_run
 from matinee.training.setup import check_job, keep_findings
+from matinee.training.start import Demos, Init, Start
 
 Callback = Callable[[Run], object]
 
@@ -52,6 +53,8 @@ def train(
     verbose: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
+    init: Init | None = None,
+    demos: Demos = None,
     backend: Backend = "auto",
     eval_env: EnvLike | None = None,
     callback: Callback | None = None,
@@ -64,6 +67,9 @@ def train(
     what it made of the environment, and show progress. `callback` sees the run so far after each chunk, and
     stops it by returning True. `wrappers` go around each copy of `env` and `eval_env`, the first innermost.
 
+    `init` is a policy to start from, or its run or file. `demos` is a teacher to start as a clone of: a
+    function from an observation to an action, or a Minari dataset.
+
     The `options` are `device`, `workers`, `actors`, `address`, `log_info`, `eval_every`, `eval_episodes`,
     `stop_at`, `checkpoint_every` and `tensorboard`. `matinee.config.options.Options` explains them.
     """
@@ -75,12 +81,13 @@ def train(
     if folder:
         refuse_occupied(folder, SWEEP, SEARCH)
     with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info, (seed,)) as source:
-        settings = explained(algorithm, env, source, steps)
-        job = Job.of(settings.config, env, source, chosen)
+        start = Start.of(init, demos, source)
+        settings = explained(algorithm, env, source, steps, start)
+        job = Job.of(settings.config, env, source, chosen, start)
         job = dataclasses.replace(job, seed=seed, out=folder, eval_env=eval_env, callback=callback)
         if verbose:
             check_job(job)
-            say("\n".join(introduction(settings, source)))
+            say("\n".join(introduction(settings, source, start.record if start else None)))
         return _carry_out(job, source, verbose)
 
 
@@ -132,7 +139,13 @@ def resume(
     backend, seed = cast(Backend, stored.env.backend), stored.seed
     with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info, (seed,)) as source:
         keep_findings(source, folder)
-        job = Job.of(config.resolve(source.count_for(config.num_envs)), env, source, chosen)
+        job = Job.of(
+            config.resolve(source.count_for(config.num_envs)),
+            env,
+            source,
+            chosen,
+            Start(stored.start) if stored.start else None,
+        )
         job = dataclasses.replace(
             job, seed=seed, out=folder, resumes=True, eval_env=eval_env, callback=callback
         )
@@ -197,20 +210,45 @@ def read_options(algorithm: object, given: Mapping[str, Any], *own: str) -> Opti
                 raise UsageError(
                     f"{name} is a setting of the algorithm. Pass {kind.__name__}({name}=...) or a preset."
                 )
-        others = [*settings_of_all(*kinds), *known, *own, "verbose", "env_kwargs", "wrappers"]
+        others = [
+            *settings_of_all(*kinds),
+            *known,
+            *own,
+            "verbose",
+            "env_kwargs",
+            "wrappers",
+            "init",
+            "demos",
+        ]
         raise UsageError(f"There is no argument {name!r}.{field_hint(name, others)}")
     return Options(**given)
 
 
-def configure(algorithm: str | Config | Preset, env: EnvLike, source: Source, steps: int | None) -> Config:
+def configure(
+    algorithm: str | Config | Preset,
+    env: EnvLike,
+    source: Source,
+    steps: int | None,
+    start: Start | None = None,
+) -> Config:
     """The resolved config that an algorithm, or its name, means for an open environment."""
-    return explained(algorithm, env, source, steps).config
+    return explained(algorithm, env, source, steps, start).config
 
 
-def explained(algorithm: str | Config | Preset, env: EnvLike, source: Source, steps: int | None) -> Explained:
+def explained(
+    algorithm: str | Config | Preset,
+    env: EnvLike,
+    source: Source,
+    steps: int | None,
+    start: Start | None = None,
+) -> Explained:
     """The same, with where it came from."""
     settings = _chosen(algorithm, env, source, steps)
     config = settings.config
+    if start and not isinstance(algorithm, Config):  # a config says all, but a name leaves the rest open
+        given = algorithm.overrides if isinstance(algorithm, Preset) else {}
+        implied = start.inherited(config) | ({"schedule_steps": config.steps} if config.lr_decay else {})
+        config = config.replace(**{name: value for name, value in implied.items() if name not in given})
     if isinstance(config, OffPolicy) and config.hindsight is None and has_goals(source.first, source.spaces):
         config = config.replace(hindsight=USUAL_HINDSIGHT)
     if (

@@ -15,9 +15,9 @@ from matinee.algorithms.horizon import Horizon
 from matinee.algorithms.learner import Rollout
 
 
-def after(rewards, done, horizon=None):
+def after(rewards, done, horizon=None, terminates=False):
     rewards, done = jnp.float32(np.array(rewards))[:, None], jnp.array(done, bool)[:, None]
-    rollout = Rollout((), rewards, (), rewards, done, done, (), jnp.ones_like(done))
+    rollout = Rollout((), rewards, (), rewards, done & terminates, done, (), jnp.ones_like(done))
     return (horizon or Horizon.empty(1)).update(rollout, rewards)
 
 
@@ -29,10 +29,16 @@ def horizon_of(*episodes, steps=None):
 
 @pytest.mark.parametrize(
     ("length", "steps", "expected"),
-    [(90, 5000, 20), (90, 30_000, 30), (90, 10**6, 50), (500, 10**6, 100), (2000, 2000, 200)],
+    [(90, 5000, 20), (90, 30_000, 30), (90, 10**6, 50), (500, 10**6, 100), (2000, 2000, 100)],
 )
 def test_steady_rewards_get_a_horizon_that_grows_with_the_episodes_and_the_run(length, steps, expected):
     assert_allclose(horizon_of(np.ones(length), steps=steps), expected, rtol=1e-3)
+
+
+def test_episodes_that_terminate_count_more_fully():
+    episode = np.ones(60), np.arange(60) == 59
+    half_fell = after(*episode, after(*episode), terminates=True)
+    assert_allclose(1 / (1 - half_fell.gamma), 0.6 * 60, rtol=1e-3)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, -1e6])

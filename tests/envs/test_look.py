@@ -365,7 +365,7 @@ def test_a_presets_buffer_follows_its_budget():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "package"), [("FetchReach-v4", "gymnasium-robotics"), ("ALE/Pong-v5", "ale-py")]
+    ("name", "package"), [("FetchReach-v4", "gymnasium-robotics"), ("highway-v0", "highway-env")]
 )
 def test_a_well_known_id_imports_its_package_or_names_it(name, package, monkeypatch, tmp_path):
     module = package.replace("-", "_")

@@ -135,7 +135,7 @@ class Broken(Lamp):
     ("env", "error", "message"),
     [
         (Counter, mt.UsageError, "Counter cannot be watched: it has no render"),
-        (CompiledCounter, mt.UsageError, "a compiled environment has no render"),
+        (CompiledCounter, mt.UsageError, "compiled environment has no render"),
         (Lamp(), mt.UsageError, r"render\(\) gave None. With render_mode='rgb_array'"),
         (Text, mt.UsageError, r"render\(\) gave '#..#'"),
         (Broken, mt.EnvError, "failed to render. ZeroDivisionError"),

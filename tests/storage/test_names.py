@@ -10,8 +10,8 @@ from matinee.training.program import initial_state
 
 def names(config):
     job = job_for(config.replace(hidden=(2,)), LINE, UNIT)
-    learner = job.program.learner(job.program.hyperparameters(job.config))
-    return [*named(jax.eval_shape(lambda: initial_state(learner, *job.untrained())))]
+    hyperparameters = job.program.hyperparameters(job.config)
+    return [*named(jax.eval_shape(lambda: initial_state(job.program, hyperparameters, *job.untrained())))]
 
 
 def under(prefix, names):

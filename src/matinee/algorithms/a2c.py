@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from matinee.algorithms.hold import eased
 from matinee.algorithms.learner import Context, Metrics, Rollout
 from matinee.algorithms.on_policy import OnPolicyLearner, OnPolicyState, estimate_kl, loss_metrics
 from matinee.algorithms.optimizer import adam_step
@@ -39,6 +40,7 @@ class A2CLearner(OnPolicyLearner[A2C], config=A2C):
         networks, moments, grad_norm = adam_step(
             state.networks, state.moments, grads, config.lr * context.lr_scale, config.max_grad_norm
         )
+        networks = networks.replace(actor=eased(state.networks.actor, networks.actor, context.actor_scale))
         log_ratios = networks(batch.features, batch.past)[0].log_prob(batch.action) - batch.log_prob
         metrics |= loss_metrics(loss) | {"kl": estimate_kl(log_ratios, batch.valid), "grad_norm": grad_norm}
         return OnPolicyState(networks, moments), metrics

@@ -4,7 +4,8 @@ A short horizon learns quickly from noisy rewards, and a long one sees late rewa
 longest that any of three rules asks for:
 
 1. The usual horizon, which is reached gradually: it takes data to tell a distant effect from noise.
-2. A share of the longest episode so far, up to a limit.
+2. A share of the longest episode so far, up to a limit. The share grows to all of it as episodes terminate
+   more often, since the cause of a fall may lie far back.
 3. A few times the mean delay of a reward, in which each reward counts by its size. An episode's last reward
    may be the result of its first action, and any other of whatever was done since the reward last changed.
 
@@ -38,17 +39,20 @@ class Horizon(NamedTuple):
     running: Running
     steps: Array
     longest_episode: Array
+    episodes: Array
+    terminations: Array
     rewards: Array  # the sum of their sizes
     delayed_rewards: Array  # the same, with each multiplied by its delay
 
     @classmethod
     def empty(cls, num_envs: int) -> Self:
-        return cls(Running(*jnp.zeros((3, num_envs), jnp.float32)), *jnp.zeros(4, jnp.float32))
+        return cls(Running(*jnp.zeros((3, num_envs), jnp.float32)), *jnp.zeros(6, jnp.float32))
 
     @property
     def gamma(self) -> Array:
         for_the_run = USUAL * jnp.minimum(self.steps / STEPS_TO_USUAL, 1)
-        for_episodes = jnp.minimum(EPISODE_SHARE * self.longest_episode, LONGEST_FOR_EPISODES)
+        share = EPISODE_SHARE + (1 - EPISODE_SHARE) * self.terminations / jnp.maximum(self.episodes, 1)
+        for_episodes = jnp.minimum(share * self.longest_episode, LONGEST_FOR_EPISODES)
         mean_delay = self.delayed_rewards / jnp.where(self.rewards > 0, self.rewards, 1)
         longest = jnp.maximum(jnp.maximum(for_the_run, for_episodes), DELAYS * mean_delay)
         return 1 - 1 / jnp.clip(longest, SHORTEST, LONGEST)
@@ -62,6 +66,8 @@ class Horizon(NamedTuple):
             running,
             self.steps + rollout.valid.sum(),
             jnp.maximum(self.longest_episode, lengths.max()),
+            self.episodes + rollout.done.sum(),
+            self.terminations + rollout.terminated.sum(),
             self.rewards + sizes.sum(),
             self.delayed_rewards + (sizes * delays).sum(),
         )

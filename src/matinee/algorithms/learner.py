@@ -27,6 +27,7 @@ class Context(NamedTuple):
     lr_scale: Array  # the schedule's factor on learning rates
     rescaled: Array | bool = False  # whether the rewards have just shrunk, and their scale starts again
     lane: Literal["actor", "critic"] | None = None  # in either, the other's weights stand still
+    actor_scale: Array | None = None  # with `init` or `demos`: the share of each step that the actor takes
 
 
 class HasNetworks(Protocol):

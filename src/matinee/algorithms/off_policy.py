@@ -12,6 +12,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from matinee.algorithms import exploration
+from matinee.algorithms.hold import eased
 from matinee.algorithms.lanes import Lanes
 from matinee.algorithms.learner import LOGGED, Context, Learner, Metrics, Rollout
 from matinee.algorithms.off_policy_state import (
@@ -116,6 +117,7 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
         trained, moments, norm = adam_step(
             trained, learning.critic_moments, grads, rate, config.critic_max_grad_norm
         )
+        trained = trained._replace(encoder=eased(networks.encoder, trained.encoder, context.actor_scale))
         if config.unit_weights:
             trained = with_unit_weights(trained)
         priorities = learning.priorities
@@ -142,6 +144,7 @@ class OffPolicyLearner[ConfigT: OffPolicy](Learner[ConfigT, OffPolicyState], Lan
         actor, moments, norm = adam_step(
             networks.actor, learning.actor_moments, grads, rate, config.actor_max_grad_norm
         )
+        actor = eased(networks.actor, actor, context.actor_scale)
         if config.unit_weights:
             actor = with_unit_weights(actor)
         metrics = learning.metrics | metrics | {"actor_loss": value, "actor_grad_norm": norm}

@@ -153,6 +153,7 @@ class Epochs(NamedTuple):
     minibatches: Array  # the rows of each
     lr_scale: Array
     metrics: Metrics  # of the rollout itself
+    actor_scale: Array | None
 
 
 class MinibatchLearner[ConfigT: Minibatched](OnPolicyLearner[ConfigT], Lanes[OnPolicyState, Epochs]):
@@ -163,7 +164,11 @@ class MinibatchLearner[ConfigT: Minibatched](OnPolicyLearner[ConfigT], Lanes[OnP
     ) -> tuple[OnPolicyState, Epochs]:
         samples, metrics = self.samples(state.networks, rollout, context)
         return state, Epochs(
-            samples, self.minibatches(context.key, self.config.epochs), context.lr_scale, metrics
+            samples,
+            self.minibatches(context.key, self.config.epochs),
+            context.lr_scale,
+            metrics,
+            context.actor_scale,
         )
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PyTree
 
+from matinee.algorithms.hold import eased
 from matinee.algorithms.learner import Context, Metrics, Rollout
 from matinee.algorithms.on_policy import (
     Epochs,
@@ -99,6 +100,7 @@ class PPOLearner(MinibatchLearner[PPO], config=PPO):
         networks, moments, metrics = self.run_epochs(
             state.networks, state.moments, epochs, lambda whole: whole
         )
+        networks = networks.replace(actor=eased(state.networks.actor, networks.actor, epochs.actor_scale))
         return OnPolicyState(networks, moments), epochs.metrics | jax.tree.map(jnp.mean, metrics)
 
     # An actor and a critic that share no weights are trained apart, each clipped by its own gradient's norm.
@@ -129,7 +131,8 @@ class PPOLearner(MinibatchLearner[PPO], config=PPO):
     def join(
         self, state: OnPolicyState, work: Epochs, actor: Trained, critic: Trained
     ) -> tuple[OnPolicyState, Metrics]:
-        networks = state.networks.replace(actor=actor.weights, critic=critic.weights)
+        actor_weights = eased(state.networks.actor, actor.weights, work.actor_scale)
+        networks = state.networks.replace(actor=actor_weights, critic=critic.weights)
         grad_norm = jnp.hypot(actor.metrics["grad_norm"], critic.metrics["grad_norm"])
         metrics = jax.tree.map(jnp.mean, actor.metrics | critic.metrics | {"grad_norm": grad_norm})
         return OnPolicyState(networks, join_moments(actor.moments, critic.moments)), work.metrics | metrics

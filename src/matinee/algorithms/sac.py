@@ -16,6 +16,7 @@ from jax import Array
 
 from matinee.algorithms import exploration, sac_choices
 from matinee.algorithms.critic_losses import bellman_loss
+from matinee.algorithms.hold import eased
 from matinee.algorithms.learner import Context, Metrics
 from matinee.algorithms.off_policy import Minibatch, OffPolicyLearner, every
 from matinee.algorithms.off_policy_state import Learning, OffPolicyState
@@ -104,6 +105,7 @@ class SACLearner(OffPolicyLearner[SAC], config=SAC):
         log_temperature, moments, _ = adam_step(
             networks.actor.log_temperature, learning.temperature_moments, gradient, rate, max_grad_norm=None
         )
+        log_temperature = eased(networks.actor.log_temperature, log_temperature, context.actor_scale)
         networks = eqx.tree_at(lambda tree: tree.actor.log_temperature, networks, log_temperature)
         return learning._replace(networks=networks, temperature_moments=moments)
 

@@ -8,6 +8,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jaxtyping import PyTree
 
+from matinee.algorithms.hold import eased
 from matinee.algorithms.learner import Context, Metrics, Rollout
 from matinee.algorithms.on_policy import Epochs, MinibatchLearner, OnPolicyState
 from matinee.algorithms.optimizer import Moments, adam_init, adam_step
@@ -97,6 +98,7 @@ class NaturalGradientLearner[ConfigT: NaturalGradient](MinibatchLearner[ConfigT]
         critic: tuple[Fitting, Array],
     ) -> tuple[OnPolicyState, Metrics]:
         (new_actor, metrics), ((new_critic, moments), losses) = actor, critic
+        new_actor = eased(state.networks.actor, new_actor, work.actor_scale)
         networks = state.networks.replace(actor=new_actor, critic=new_critic)
         return OnPolicyState(networks, moments), work.metrics | metrics | {"value_loss": losses.mean()}
 

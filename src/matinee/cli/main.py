@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from matinee.cli import check, report, reproduce, saved, sweep, train, tune
+from matinee.cli import check, imitate, report, reproduce, saved, sweep, train, tune
 from matinee.cli.flags import Parser
 from matinee.cli.streams import command_line, safe_streams
 from matinee.errors import MatineeError, NotNamed, UsageError, suggestion
@@ -37,6 +37,7 @@ REPRODUCTIONS = {
 COMMANDS: dict[str, Command | Group] = {
     "train": Command(train.declare_train, train.train),
     "resume": Command(train.declare_resume, train.resume),
+    "imitate": Command(imitate.declare, imitate.imitate),
     "eval": Command(saved.declare_evaluate, saved.evaluate),
     "watch": Command(saved.declare_watch, saved.watch),
     "export": Command(saved.declare_export, saved.export),

@@ -28,6 +28,10 @@ def declare_request(parser: Parser, many: bool = False) -> None:
     )
     parser.add("--out", "The folder to write. Default: one under runs/.", "DIR")
     parser.add("--config", "A TOML file of settings, which flags override.", "FILE")
+    parser.add("--init", "A run folder or a policy file to start from, which stays as it is.", "DIR")
+    parser.add(
+        "--demos", "A teacher: a Minari dataset's id or folder, or a function as file.py:name.", "NAME"
+    )
     parser.add_env_kwargs()
     parser.add_backend(None)
     parser.add_json()
@@ -64,7 +68,7 @@ class Request:
     algorithms: list[str]
     env: str
     settings: dict[str, object]  # over the preset's
-    options: dict[str, Any]  # with `env_kwargs`, `wrappers` and `backend`
+    options: dict[str, Any]  # with the other keywords of `train`
     seed: int
 
     @classmethod
@@ -100,7 +104,7 @@ class Request:
                 name = error.flags[-1]
                 error.flags = [name] if arguments.algorithm else [str(file.algorithm), name]
             raise
-        options["wrappers"] = arguments.wrapper
+        options |= {"wrappers": arguments.wrapper, "init": arguments.init, "demos": arguments.demos}
         options["backend"] = arguments.backend or (file.env.backend if file.env.is_called(env) else "auto")
         if ":" in str(settings.get("network")):
             if "network" not in flags:

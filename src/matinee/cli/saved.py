@@ -4,7 +4,7 @@ import json
 import math
 import sys
 from argparse import BooleanOptionalAction, Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matinee as mt
 from matinee.cli.flags import Parser
@@ -12,6 +12,9 @@ from matinee.cli.request import torso
 from matinee.cli.streams import own_stdout
 from matinee.config.options import Options
 from matinee.config.settings import STEP_LIMIT, settings_of
+
+if TYPE_CHECKING:
+    from matinee.storage.description import Description
 
 
 def _declare_policy(parser: Parser) -> None:
@@ -35,21 +38,27 @@ def _policy(arguments: Namespace) -> mt.Policy:
     return mt.load(arguments.run, best=arguments.best, network=torso(arguments.network))
 
 
-def _playing_options(arguments: Namespace) -> dict[str, Any]:
-    """The environment and the flags of `_declare_playing`, as keywords for `evaluate` or `watch`."""
+def _description(arguments: Namespace) -> Description | None:
+    """That of the policy's run, if it lies in a run folder."""
     from matinee.storage.description import Description
     from matinee.storage.files import CONFIG, as_path
 
-    options = {name: getattr(arguments, name) for name in ("episodes", "seed", "max_steps", "backend")}
-    path, env, kwargs = as_path("DIR", arguments.run), arguments.env, arguments.env_kwargs or {}
+    path = as_path("DIR", arguments.run)
     folder = path if path.is_dir() else path.parent
-    if (folder / CONFIG).exists():
-        stored = Description.read(folder).env
+    return Description.read(folder) if (folder / CONFIG).exists() else None
+
+
+def _playing_options(arguments: Namespace) -> dict[str, Any]:
+    """The environment and the flags of `_declare_playing`, as keywords for `evaluate` or `watch`."""
+    options = {name: getattr(arguments, name) for name in ("episodes", "seed", "max_steps", "backend")}
+    env, kwargs, run = arguments.env, arguments.env_kwargs or {}, _description(arguments)
+    if run and run.env.name:
+        stored = run.env
         if stored.backend == "envpool" and not env and arguments.backend == "gymnasium":
             options["backend"] = "envpool"  # its ids and arguments are its own
         env, kwargs = stored.again(env, kwargs, arguments.wrapper)
     elif not env:
-        message = f"There is no {folder / CONFIG} to say which environment to use. Name it with --env."
+        message = f"{arguments.run} has no config.toml to say which environment to use. Name it with --env."
         raise mt.UsageError(message)
     print(f"Playing {env} with {kwargs}" if kwargs else f"Playing {env}", file=sys.stderr)
     return options | {"env": env, "env_kwargs": kwargs, "wrappers": arguments.wrapper}
@@ -63,6 +72,8 @@ def declare_evaluate(parser: Parser) -> None:
     parser.add("--sample", about, action=BooleanOptionalAction)
     about = "Keys of info to give the mean of, such as is_success."
     parser.add("--log-info", about, "A,B", type=options["log_info"].parse, action="extend", default=[])
+    about = "A teacher to play too, as file.py:name. Default: the returns that the run's own had."
+    parser.add("--demos", about, "NAME")
     parser.add_json()
 
 
@@ -73,9 +84,12 @@ def evaluate(arguments: Namespace) -> None:
     with own_stdout(arguments.json):
         result = mt.evaluate(policy, sample=bool(arguments.sample), **options)
         sampled = mt.evaluate(policy, sample=True, **options) if arguments.sample is None else None
+        teacher = _teacher(arguments, options)
     if arguments.json:
-        print(json.dumps(_as_data(result) | ({"sampled": _as_data(sampled)} if sampled else {})))
-    elif sampled and (sampled.interval[0] > result.interval[1] or sampled.interval[1] < result.interval[0]):
+        others = {"sampled": sampled, "teacher": teacher}
+        print(json.dumps(_as_data(result) | {name: _as_data(each) for name, each in others.items() if each}))
+        return
+    if sampled and (sampled.interval[0] > result.interval[1] or sampled.interval[1] < result.interval[0]):
         print(f"Most likely actions: {result}\nDrawn actions:       {sampled}")
         if sampled.mean > result.mean:
             print("This policy needs to draw its actions. Use policy.sample(obs), or --sample.")
@@ -83,6 +97,22 @@ def evaluate(arguments: Namespace) -> None:
             print("Use the most likely actions, as policy(obs) does.")
     else:
         print(result)
+    if teacher:
+        print(result.versus(teacher))
+
+
+def _teacher(arguments: Namespace, options: dict[str, Any]) -> mt.Evaluation | None:
+    from matinee.envs.naming import load_factory
+
+    if arguments.demos:
+        return mt.evaluate(load_factory(arguments.demos), **options)
+    start = run.start if (run := _description(arguments)) else None
+    is_the_runs = run and options["env_kwargs"] == run.env.kwargs and run.env.is_called(options["env"])
+    return (
+        mt.Evaluation.of_returns(start.teacher_returns)
+        if start and start.teacher_returns and is_the_runs
+        else None
+    )
 
 
 def _as_data(result: mt.Evaluation) -> dict[str, object]:

@@ -18,7 +18,7 @@ from matinee.version import refuse_newer
 
 MAX_BYTES = 2**20
 TABLES = ("settings", "options")  # their keys may also stand at the top
-RECORD_KEYS = ("format_version", "versions", "code")  # which only a run writes
+RECORD_KEYS = ("format_version", "versions", "code", "start")  # which only a run writes
 OWN_KEYS = ("algorithm", "seed", "env", "env_kwargs", "backend", *RECORD_KEYS, *TABLES)
 
 

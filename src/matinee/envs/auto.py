@@ -25,6 +25,7 @@ CHEAP_IMAGES = 200_000  # the same where each update has convolutions
 MANY_ENVS = 256
 ONE_UPDATE_A_STEP = 20_000  # at this budget. Updates grow with the square root of the budget.
 MOST_REPLAY_RATIO = 4.0
+FASTEST_RATE, FEW_UPDATES = 2e-3, 20_000
 TAU_PER_STEP, LEAST_TAU, MOST_TAU = 0.01, 0.005, 0.03
 PPO_ROLLOUTS = 100  # that a small budget is cut into, within these limits:
 SMALLEST_ROLLOUT, FEWEST_ROLLOUT_STEPS = 256, 16
@@ -102,6 +103,8 @@ def _for_sac(
     if "replay_ratio" not in given:
         reasons.append(f"{replay_ratio:g} updates a step, for this budget")
     most_rows = max(REPLAY_BYTES // (2 * spaces.observations.nbytes), 10_000)
+    # As usual in stochastic optimisation, the rate falls with the square root of the number of updates.
+    critic_lr = round(FASTEST_RATE * min(math.sqrt(FEW_UPDATES / (replay_ratio * steps)), 1), 5)
     settings: Json = {
         "replay_ratio": replay_ratio,
         "replay_size": min(SAC.replay_size, most_rows),
@@ -109,7 +112,8 @@ def _for_sac(
         # Many updates a step carry values back by themselves, and longer sums would only add noise.
         "n_step": 1 if steps <= ONE_UPDATE_A_STEP else 3,
         "actor_delay": 2,
-        "critic_lr": 2e-3,
+        "actor_lr": critic_lr / 2,
+        "critic_lr": critic_lr,
         "lr_decay": 0.9,
         # Targets that moved as far with each of many updates would follow the noise of few steps.
         "tau": min(max(round(TAU_PER_STEP / replay_ratio, 3), LEAST_TAU), MOST_TAU),

@@ -72,7 +72,7 @@ class Runner:
                 ray_runner = import_extra("matinee.runtime.ray.runner", "ray")
                 return list(ray_runner.run_jobs(jobs, self.address, self.parallel, display, stopping))
             threads = _Threads(results, display, stopping)
-            for group in _in_step([job for job in jobs if job.is_compiled]):
+            for group in _in_step([job for job in jobs if job.is_compiled and not job.start]):
                 if found := self._stacking_devices(group):
                     threads.stacked(group, found, self.parallel)
             left = [job for job in jobs if job not in results]
@@ -104,7 +104,10 @@ class Runner:
 
 
 def _kind(job: Job) -> str:
-    return "compiled" if job.is_compiled else "ready-made" if job.is_ready_made else "python"
+    has_teacher = job.start and job.start.named_teacher  # which may keep a memory that threads would share
+    return (
+        "compiled" if job.is_compiled and not has_teacher else "ready-made" if job.is_ready_made else "python"
+    )
 
 
 def _in_step(jobs: Sequence[Job]) -> list[list[Job]]:

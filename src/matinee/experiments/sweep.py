@@ -28,6 +28,7 @@ from matinee.storage.logs import Outcome, RunLog
 from matinee.training.job import Job
 from matinee.training.run import Run, read_run
 from matinee.training.setup import check_job
+from matinee.training.start import Demos, Init, Start
 
 MAX_RUNS = 10_000
 
@@ -69,6 +70,8 @@ def sweep(
     verbose: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
+    init: Init | None = None,
+    demos: Demos = None,
     backend: Backend = "auto",
     executor: Executor = "auto",
     address: str | None = None,
@@ -107,11 +110,12 @@ def sweep(
                 )
             if folder:
                 folder.adopts(source)
-            for config in _configs(algorithms, axes, steps, each, source):
+            start = Start.of(init, demos, source)
+            for config in _configs(algorithms, axes, steps, each, source, start):
                 path = None
                 if folder:
-                    path, config = folder.place(config, source.record, chosen, _varied(axes))
-                job = sweep_job(config, each, source, chosen, path)
+                    path, config = folder.place(config, source.record, chosen, _varied(axes), start)
+                job = sweep_job(config, each, source, chosen, path, start)
                 for seed in seed_list:
                     out = path / f"seed-{seed}" if path else None
                     jobs.append(_with_stored_config(dataclasses.replace(job, seed=seed, out=out)))
@@ -121,10 +125,12 @@ def sweep(
     return _study(axes, jobs, [run or next(made) for run in found])
 
 
-def sweep_job(config: Config, env: EnvLike, source: Source, options: Options, out: Path | None) -> Job:
+def sweep_job(
+    config: Config, env: EnvLike, source: Source, options: Options, out: Path | None, start: Start | None
+) -> Job:
     """A checked job, whose runs need not each look at the environment's copies again."""
     copies = source.copies if config.num_envs != 1 else None
-    job = Job.of(config, env, source, options)
+    job = Job.of(config, env, source, options, start)
     job = dataclasses.replace(job, out=out, resumes=True, is_in_a_sweep=True, copies=copies)
     check_job(job)
     return job
@@ -184,7 +190,12 @@ def _varied(axes: Axes) -> list[str]:
 
 
 def _configs(
-    algorithms: Sequence[Algorithm], axes: Axes, steps: int | None, env: EnvLike, source: Source
+    algorithms: Sequence[Algorithm],
+    axes: Axes,
+    steps: int | None,
+    env: EnvLike,
+    source: Source,
+    start: Start | None,
 ) -> list[Config]:
     configs = []
     for algorithm in algorithms:
@@ -195,7 +206,7 @@ def _configs(
                 config = algorithm.with_budget(changes.get("steps", steps)).replace(**changes)
                 configs.append(configure(config, env, source, None))
             else:
-                configs.append(configure(Preset(algorithm, changes), env, source, steps))
+                configs.append(configure(Preset(algorithm, changes), env, source, steps, start))
     if len(set(configs)) < len(configs):
         raise UsageError("An algorithm or a value is listed twice, and would count one run as two.")
     return configs

@@ -16,6 +16,7 @@ from matinee.experiments import format_1
 from matinee.storage.description import Description
 from matinee.storage.files import SWEEP, reading, slug, write_text
 from matinee.storage.folder import locked, refuse_occupied
+from matinee.training.start import Start
 from matinee.version import FORMAT_VERSION, refuse_newer
 
 SHAPING = ("log_info", "eval_every", "eval_episodes", "stop_at")  # the options that change what a run leaves
@@ -46,7 +47,7 @@ class SweepFolder:
         return self._adopted.get(name) == source.record.content
 
     def place(
-        self, config: Config, env: EnvRecord, options: Options, varied: Iterable[str]
+        self, config: Config, env: EnvRecord, options: Options, varied: Iterable[str], start: Start | None
     ) -> tuple[Path, Config]:
         """A setting's folder, and the config of the runs in it.
 
@@ -54,10 +55,11 @@ class SweepFolder:
         """
         name, old = format_1.old_identity(env), format_1.old_config(config)
         found = self._taken.get(_digest(Description.of(old, env, 0, options), name, options))
-        if found and self._adopted.get(name) == env.content:
+        if found and not start and self._adopted.get(name) == env.content:
             return found, old
         stored = Description.of(config, env, 0, options)
-        digest = _digest(stored, [env.content, env.backend, stored.code], options)
+        content = [env.content, env.backend, stored.code, *([start.record.content] if start else [])]
+        digest = _digest(stored, content, options)
         shown = [name for name in varied if name in stored.settings]
         values = [f"{name}={stored.settings[name]}".replace(", ", "x") for name in shown]
         label = re.sub(r"[(),]", "", "-".join([config.name, last_name(env.name), *values]))

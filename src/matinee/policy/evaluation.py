@@ -2,16 +2,17 @@
 
 import contextlib
 import dataclasses
-import inspect
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from matinee.config.options import SUCCESS, Options
 from matinee.config.settings import COUNT, SEED, STEP_LIMIT
@@ -24,6 +25,7 @@ from matinee.envs.source import Backend, EnvLike, Source, is_atari, open_env
 from matinee.envs.vector import VectorEnvironment
 from matinee.envs.wrapping import Wrapper, wrapped
 from matinee.errors import EnvError, UsageError
+from matinee.policy.functions import asking
 from matinee.policy.policy import Policy, Weights, choose
 from matinee.spaces import Parts, Spaces
 
@@ -41,6 +43,11 @@ class Evaluation:
     returns: np.ndarray
     lengths: np.ndarray
     info: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # by the names in `log_info`
+
+    @classmethod
+    def of_returns(cls, returns: ArrayLike) -> Self:
+        """Where the lengths were not kept."""
+        return cls(np.array(returns, np.float64), np.zeros(0, int))
 
     @property
     def mean(self) -> float:
@@ -62,6 +69,21 @@ class Evaluation:
             return -math.inf, math.inf
         margin = float(stdtrit(count - 1, 0.975) * self.returns.std(ddof=1) / math.sqrt(count))
         return self.mean - margin, self.mean + margin
+
+    def versus(self, teacher: Evaluation) -> str:
+        """One line on whether it beats the teacher, with Welch's 95% interval of the difference."""
+        from scipy.special import stdtrit
+
+        difference, counts = self.mean - teacher.mean, np.array([len(self.returns), len(teacher.returns)])
+        means = f"{self.mean:.5g} against the teacher's {teacher.mean:.5g}"
+        if counts.min() < 2:
+            return f"{means}: too few episodes to compare"
+        errors = np.array([self.returns.var(ddof=1), teacher.returns.var(ddof=1)]) / counts
+        shares = errors / errors.sum() if errors.any() else np.ones(2)
+        margin = stdtrit(1 / (shares**2 / (counts - 1)).sum(), 0.975) * math.sqrt(errors.sum())
+        verdict = "not told apart" if abs(difference) <= margin else "better" if difference > 0 else "worse"
+        interval = f"95% interval {difference - margin:+.4g} to {difference + margin:+.4g}"
+        return f"{means}: {verdict}, at {difference:+.4g} ({interval})"
 
     def __repr__(self) -> str:
         low, high = self.interval
@@ -181,9 +203,9 @@ def play(
     if isinstance(policy, Policy):
         _play_compiled(policy, playing, rng)
     else:
-        takes_mask = not inspect.isbuiltin(policy) and "mask" in inspect.signature(policy).parameters
+        ask = asking(policy, envs.spaces)
         while playing.left.any():
-            playing.step(_actions_of(policy, takes_mask, playing))
+            playing.step(ask(playing.obs, playing.mask, playing.restarted))
     if playing.cut:
         warnings.warn(
             f"{playing.cut} of {episodes} episodes did not end, and were cut at {max_steps:,} steps.",
@@ -282,22 +304,3 @@ def _play_compiled(policy: Policy, playing: _Episodes, rng: np.random.Generator 
         arguments = weights, *running, noise
         scan = scan or policy.compile(_scan, (), (np.int32(0), *arguments), scan_device())
         running = calling(step, scan, *arguments)
-
-
-def _actions_of(function: Player, takes_mask: bool, playing: _Episodes) -> Parts:
-    """What a plain function chooses next in each environment."""
-    envs, obs = playing.envs, playing.obs
-    observations, actions = envs.spaces.observations, envs.spaces.actions
-    chosen, mask = [], envs.spaces.allowed(obs, playing.mask)
-    anything = np.ones(actions.num_logits, bool) if actions.counts else None
-    for slot in range(envs.size):
-        extra = {"mask": anything if mask is None else mask[slot]} if takes_mask else {}
-        chosen.append(function(observations.join(tuple(part[slot] for part in obs)), **extra))
-    try:
-        columns = zip(zip(*map(actions.split, chosen), strict=True), actions.parts, strict=True)
-        return tuple(
-            np.reshape(column, (envs.size, *part.shape)).astype(part.space.dtype, casting="same_kind")
-            for column, part in columns
-        )
-    except (LookupError, TypeError, ValueError) as error:
-        raise UsageError(f"The action {chosen[0]!r} does not fit the space {actions.space}.") from error

@@ -141,7 +141,7 @@ class Policy:
         if self.memory_size:
             message = "This policy has memory, which policy(obs) forgets at each step. Use policy.step."
             warnings.warn(message, stacklevel=2)
-        return self._act(obs, None, mask, None)[0]
+        return self.act(obs, None, mask, None)[0]
 
     def sample(
         self,
@@ -158,13 +158,13 @@ class Policy:
             raise UsageError("Inside JAX, sample needs a key such as jax.random.key(0) as its seed.")
         if not isinstance(seed, np.random.Generator | None):
             seed = SEED.check("seed", seed)
-        return self._act(obs, memory, mask, np.random.default_rng(seed))[0]
+        return self.act(obs, memory, mask, np.random.default_rng(seed))[0]
 
     def step(
         self, obs: object, memory: ArrayLike | None = None, *, mask: object = None
     ) -> tuple[Any, np.ndarray | None]:
         """The most likely action, and the memory to pass in next. None, or zeros, begins an episode."""
-        return self._act(obs, memory, mask, None)
+        return self.act(obs, memory, mask, None)
 
     def value(self, obs: object, memory: ArrayLike | None = None) -> Any:
         """The critic's estimate of the discounted return from here, in the environment's reward units."""
@@ -241,9 +241,10 @@ class Policy:
         chosen, memory = usual_rules(choose)(self._weights_in_jax, parts, memory, noise)
         return actions.nest(chosen), memory
 
-    def _act(
+    def act(
         self, obs: object, memory: ArrayLike | None, mask: object, rng: np.random.Generator | None
     ) -> tuple[object, np.ndarray | None]:
+        """An action, which is drawn if there is an `rng`, and the next memory."""
         if is_traced(obs, memory, mask):
             return self._act_in_jax(obs, memory, mask, None)
         parts, batch_shape = _read(self.acting_spaces, obs)

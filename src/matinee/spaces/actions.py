@@ -16,6 +16,7 @@ from matinee.errors import UsageError
 from matinee.spaces.parts import Nest, Part, Parts
 
 FLOAT32 = np.dtype(np.float32)
+ROUNDING = 1e-6  # of a bound, by which a float32 may pass it
 NO_BOUND = 1e18  # people write the largest number of a type to mean that
 
 
@@ -71,6 +72,39 @@ class Actions(Nest):
                 entries = entries if part.dtype.kind == "f" else xp.round(entries)
             decoded.append(entries.reshape(choice.shape[:-1] + part.shape))
         return tuple(decoded)
+
+    def encode(self, actions: Parts) -> np.ndarray:
+        """The reverse of `decode`, for a batch of actions, with a vector for each. Amounts are clipped."""
+        indices, amounts = [], [np.zeros((len(actions[0]), 0))]
+        for array, part in zip(actions, self.parts, strict=True):
+            entries = np.reshape(array, (len(array), part.size))
+            if part.categories:
+                indices.append(entries - np.array([start for start, _ in part.categories]))
+            else:
+                amounts.append(entries)
+        offsets = np.clip(np.hstack(amounts), self._low, self._high) - self._center
+        return np.hstack(
+            [*indices, offsets / np.where(self._half_width > 0, self._half_width, 1)], dtype=np.float32
+        )
+
+    def fault(self, actions: Parts, checks_bounds: bool) -> tuple[int, str] | None:
+        """The first row of a batch that is no action, and what it has."""
+        for array, part in zip(actions, self.parts, strict=True):
+            rows = np.reshape(array, (len(array), part.size)).astype(np.float64)
+            is_sound = np.isfinite(rows)
+            if part.categories:
+                start, count = np.transpose(part.categories)
+                is_sound &= (rows >= start) & (rows < start + count) & (rows == rows.round())
+            elif checks_bounds:
+                low, high = part.space.low.ravel(), part.space.high.ravel()
+                is_sound &= (rows >= low - ROUNDING * np.abs(low)) & (rows <= high + ROUNDING * np.abs(high))
+            if not is_sound.all():
+                row, entry = np.argwhere(~is_sound)[0]
+                index = [*map(int, np.unravel_index(entry, part.shape))] if part.shape else ""
+                return int(
+                    row
+                ), f"action{part.label}{index} is {rows[row, entry]:g}, which is not in {part.space}"
+        return None
 
     def to_numpy(self, decoded: Sequence[ArrayLike]) -> Parts:
         """Copies in the dtypes of the space."""

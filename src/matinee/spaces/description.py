@@ -168,11 +168,26 @@ class Spaces:
 
     def fits(self, other: Spaces) -> bool:
         """Whether an agent for these spaces can act in the others. Bounds on observations do not matter."""
-        mine, theirs = (
-            [(part.path, part.shape, part.categories) for part in side.observations.parts]
-            for side in (self, other)
-        )
-        return mine == theirs and self.data["action"] == other.data["action"]
+        return self.difference(other) is None and self.data["action"] == other.data["action"]
+
+    def difference(self, other: Spaces, with_bounds: bool = True) -> tuple[str, str, str] | None:
+        """The first part that differs, and what it is here and there. Only actions' bounds may count."""
+        for name, *nests in (
+            ("observation", self.observations, other.observations),
+            ("action", self.actions, other.actions),
+        ):
+            ours, theirs = ({part.label: part for part in nest.parts} for nest in nests)
+            for label in ours | theirs:
+                a, b = ours.get(label), theirs.get(label)
+                is_alike = a and b and (a.shape, a.categories) == (b.shape, b.categories)
+                if a and b and is_alike and name == "action" and with_bounds:
+                    is_alike = describe(a.space, name) == describe(b.space, name)
+                if not is_alike:
+                    here, there = (f"{part.space!r:.200}" if part else "absent" for part in (a, b))
+                    return name + label, here, there
+            if [*ours] != [*theirs]:
+                return f"order of the {name}'s parts", "".join(ours), "".join(theirs)
+        return None
 
     def __repr__(self) -> str:
         return self._key

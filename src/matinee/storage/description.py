@@ -18,6 +18,7 @@ from matinee.config.catalog import ALGORITHMS
 from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
 from matinee.config.settings import SEED, settings_of
+from matinee.config.start_record import StartRecord
 from matinee.envs.identity import content_of
 from matinee.envs.naming import FileTorso, load_factory
 from matinee.errors import UsageError
@@ -37,15 +38,18 @@ class Description:
     settings: Json
     options: Json
     code: str | None = None  # a hash of any torso and learner of the user's
+    start: StartRecord | None = None  # with `init` or `demos`
 
     @classmethod
-    def of(cls, config: Config, env: EnvRecord, seed: int, options: Options) -> Self:
+    def of(
+        cls, config: Config, env: EnvRecord, seed: int, options: Options, start: StartRecord | None = None
+    ) -> Self:
         settings, chosen = (
             {name: value for name, value in vars(fields).items() if value is not None}
             for fields in (config, options.replace(address=None))
         )
         settings["network"] = network_name(config.network)
-        return cls(config.name, seed, env.stored(), settings, chosen, _own_code(config))
+        return cls(config.name, seed, env.stored(), settings, chosen, _own_code(config), start)
 
     def data(self) -> Json:
         return {
@@ -54,6 +58,7 @@ class Description:
             "seed": self.seed,
             **({"code": self.code} if self.code else {}),
             "env": self.env.table(),
+            **({"start": self.start.table()} if self.start else {}),
             "settings": self.settings,
             "options": self.options,
             "versions": _versions(),
@@ -71,7 +76,8 @@ class Description:
         if data["format_version"] == 1:
             settings = migrations.settings_from_1(settings)
         algorithm, seed = str(data["algorithm"]), SEED.check("seed", data["seed"])
-        return cls(algorithm, seed, record, settings, options, data.get("code"))
+        start = StartRecord.from_table(data["start"]) if "start" in data else None
+        return cls(algorithm, seed, record, settings, options, data.get("code"), start)
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -85,6 +85,7 @@ class RunLog:
     env_content: str | None
     reward_threshold: float | None
     path: Path | None
+    teacher_returns: tuple[float, ...] = ()  # with `demos`
 
     @classmethod
     def of(
@@ -97,6 +98,7 @@ class RunLog:
     ) -> Self:
         env, timing = run.env, {"step": np.zeros(0, int), "seconds": np.zeros(0)} | timing
         settings = run.settings | ({"code": run.code[:6]} if run.code else {})
+        settings |= run.start.labels if run.start else {}
         return cls(
             run.algorithm,
             env.name,
@@ -110,6 +112,7 @@ class RunLog:
             env.content,
             env.reward_threshold,
             path,
+            run.start.teacher_returns if run.start else (),
         )
 
     @classmethod

@@ -63,7 +63,7 @@ def start(
     program: Program, env: Static, constants: Constants, networks: Networks, key_data: Array
 ) -> Running:
     learner = program.learner(constants.hyperparameters)
-    state = initial_state(learner, networks, key_data)
+    state = initial_state(program, constants.hyperparameters, networks, key_data)
     key, env_key = jax.random.split(state.key)
     slots = compiled.start(
         env.join(constants.env_arrays), compiled.draw_keys(env_key, learner.config.num_envs)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matinee.config.base import Config
+from matinee.config.start_record import StartRecord
 from matinee.envs.adapters.old_gym import OldGymEnv
 from matinee.envs.adapters.suites.pettingzoo import Game
 from matinee.envs.source import Source
@@ -18,8 +19,8 @@ class Explained(NamedTuple):
     reasons: Sequence[str] = ()  # for what "auto" picked
 
 
-def introduction(settings: Explained, source: Source) -> list[str]:
-    """Two to four lines."""
+def introduction(settings: Explained, source: Source, start: StartRecord | None = None) -> list[str]:
+    """Two to five lines."""
     config = settings.config
     spaces, name = (
         source.spaces.seen_by(config.network, config.critic_only, config.frames),
@@ -37,6 +38,8 @@ def introduction(settings: Explained, source: Source) -> list[str]:
     ]
     if settings.reasons:
         lines.append(f"Picked: {'; '.join(settings.reasons)}.")
+    if start:
+        lines.append(f"It starts from {' and '.join(filter(None, [start.init, start.demos]))}.")
     adapted = [*_adaptations(spaces, source, config.rollout_shape[1])]
     if share := getattr(config, "hindsight", None):
         adapted.append(f"{share:.0%} of replayed goals are relabelled in hindsight")

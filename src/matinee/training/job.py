@@ -22,6 +22,7 @@ from matinee.spaces import Spaces
 from matinee.storage.description import Description
 from matinee.training.program import Program
 from matinee.training.run import Run
+from matinee.training.start import Start
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,9 +43,12 @@ class Job:
     eval_env: EnvLike | None = None
     callback: Callable[[Run], object] | None = None
     copies: Copies | None = None  # whether those of the environment are independent, if that is known
+    start: Start | None = None
 
     @classmethod
-    def of(cls, config: Config, env: EnvLike, source: Source, options: Options) -> Self:
+    def of(
+        cls, config: Config, env: EnvLike, source: Source, options: Options, start: Start | None = None
+    ) -> Self:
         """Raises a `UsageError` if the algorithm does not suit the spaces."""
         if getattr(config, "hindsight", None) and not has_goals(source.first, source.spaces):
             raise UsageError(
@@ -52,7 +56,13 @@ class Job:
                 "observation whose achieved_goal and desired_goal have one shape."
             )
         return cls(
-            config, *_program(config, source.spaces), env, source.record, source.is_ready_made, options
+            config,
+            *_program(config, source.spaces, start),
+            env,
+            source.record,
+            source.is_ready_made,
+            options,
+            start=start,
         )
 
     def __setstate__(self, state: dict[str, object]) -> None:
@@ -60,12 +70,14 @@ class Job:
         Learner.REGISTRY[type(self.config)] = self.program.algorithm  # a new process may not know the user's
 
     def with_config(self, config: Config, spaces: Spaces | None = None) -> Self:
-        program, weights = _program(config, spaces or self.program.spaces)
+        program, weights = _program(config, spaces or self.program.spaces, self.start)
         return dataclasses.replace(self, config=config, program=program, weights=weights)
 
     @property
     def description(self) -> Description:
-        return Description.of(self.config, self.record, self.seed, self.options)
+        return Description.of(
+            self.config, self.record, self.seed, self.options, self.start.record if self.start else None
+        )
 
     @property
     def is_compiled(self) -> bool:
@@ -95,7 +107,7 @@ class Job:
         return share.clip(max=1).astype(np.float32)
 
 
-def _program(config: Config, spaces: Spaces) -> tuple[Program, int]:
-    program = Program.of(config, spaces)
+def _program(config: Config, spaces: Spaces, start: Start | None) -> tuple[Program, int]:
+    program = Program.of(config, spaces, start.record if start else None)
     shapes = program.algorithm(config, program.spaces).make_networks(None)
     return program, sum(leaf.size for leaf in jax.tree.leaves(shapes))

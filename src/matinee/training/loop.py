@@ -5,6 +5,8 @@ import dataclasses
 import threading
 import time
 
+import numpy as np
+
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.goals import GoalTask
 from matinee.envs.source import Source
@@ -20,25 +22,43 @@ from matinee.training.python_trainer import PythonTrainer
 from matinee.training.run import Result
 from matinee.training.session import Session, Watch
 from matinee.training.setup import claimed, settled
+from matinee.training.start import Start
 from matinee.training.trainer import Trainer, chunk_capacity
+from matinee.training.warm_start import warm_start
+
+KEY = "training.key"
 
 
 def train(job: Job, source: Source, watch: Watch, stopping: threading.Event, turn: int = 0) -> Result:
     """Gives the run, or the error that ended it. Runs side by side take the devices in `turn`."""
     started, job = time.perf_counter(), settled(job, source)
-    with (
-        claimed(job) as checkpoint,
-        evaluator(source, job.eval_env, job.options, job.config.critic_only) as evaluate,
-        contextlib.closing(make_trainer(job, source, resources.device_for(job, turn), stopping)) as trainer,
-    ):
+    with contextlib.ExitStack() as stack:
+        checkpoint, warm = stack.enter_context(claimed(job)), None
+        if checkpoint and job.start:  # whose record has what was found out then
+            job = dataclasses.replace(job, start=Start(checkpoint.description.start or job.start.record))
+        elif job.start:
+            warm = warm_start(job, source, stopping)
+            job = warm.job
+        evaluate = stack.enter_context(evaluator(source, job.eval_env, job.options, job.config.critic_only))
+        trainer = make_trainer(job, source, resources.device_for(job, turn), stopping)
+        stack.callback(trainer.close)
         if checkpoint:
             trainer.restore(checkpoint.state)
+        if warm:  # the environments and the random key stay the trainer's own
+            own = {
+                name: np.array(x)
+                for name, x in trainer.arrays().items()
+                if name not in warm.state or name == KEY
+            }
+            trainer.restore({**warm.state, **own})
+            warm.state.clear()
 
         def state() -> Arrays | None:
             return None if isinstance(trainer.halted_by, Diverged) else trainer.arrays()
 
         session = Session(job, source, trainer.device, trainer.policy(), evaluate, state, started)
         session.open(checkpoint, trainer.KEEPS_EPISODES)
+        session.steps += warm.steps if warm else 0
         try:
             _loop(trainer, session, watch, stopping)
         except BaseException as error:  # the trainer's state may be gone, but not the last chunk's policy

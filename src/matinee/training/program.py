@@ -13,12 +13,14 @@ from jax import Array
 from jaxtyping import PyTree
 
 from matinee.algorithms import scaling
+from matinee.algorithms.hold import Hold
 from matinee.algorithms.horizon import Horizon
 from matinee.algorithms.lanes import Lanes
 from matinee.algorithms.learner import AnyLearner, Context, Metrics, Rollout
 from matinee.algorithms.registry import learner_type
 from matinee.config.base import Config
 from matinee.config.settings import settings_of
+from matinee.config.start_record import StartRecord
 from matinee.envs.compiled import Static
 from matinee.envs.rollout import Act
 from matinee.networks.agent import Networks
@@ -42,6 +44,7 @@ class TrainingState(NamedTuple):
     carry: PyTree  # each environment's memory or noise
     key: Array
     horizon: Horizon
+    hold: Hold | None = None
 
 
 def _unchecked(config: Config, changes: Mapping[str, object]) -> Config:
@@ -65,9 +68,10 @@ class Program:
     spaces: Spaces
     capacity: int  # of the replay buffer
     code: str = ""  # what a learner of the user's traces to, with any globals that it reads
+    starts_warm: bool = False  # from `init` or `demos`
 
     @classmethod
-    def of(cls, config: Config, spaces: Spaces) -> Self:
+    def of(cls, config: Config, spaces: Spaces, start: StartRecord | None = None) -> Self:
         if getattr(config, "hindsight", None) == 0:  # so that nothing is kept for it
             config = config.replace(hindsight=None)
         traced = tuple(name for name in _float_fields(config) if getattr(config, name) is not None)
@@ -78,7 +82,9 @@ class Program:
         )
         if spaces.findings.mask and not algorithm.USES_MASKS:
             spaces = spaces.with_findings(dataclasses.replace(spaces.findings, mask=()))
-        program = cls(algorithm, static, traced, spaces, algorithm.room_for(config, spaces))
+        with_logs = _unchecked(config, {"steps": config.steps + (start.logged_steps if start else 0)})
+        capacity = algorithm.room_for(with_logs, spaces)
+        program = cls(algorithm, static, traced, spaces, capacity, starts_warm=start is not None)
         if algorithm.__module__.startswith("matinee."):
             return program
         networks = algorithm(config, spaces).make_networks(None)
@@ -137,7 +143,10 @@ def blank_carry(learner: AnyLearner) -> PyTree:
     return (carry, jnp.zeros((learner.config.num_envs, size), jnp.float32)) if size else carry
 
 
-def initial_state(learner: AnyLearner, networks: Networks, key_data: Array) -> TrainingState:
+def initial_state(
+    program: Program, hyperparameters: Array, networks: Networks, key_data: Array
+) -> TrainingState:
+    learner = program.learner(hyperparameters)
     config = learner.config
     normalizers = Normalizers.empty(
         learner.spaces, config.normalize_observations, config.normalize_rewards, config.center_rewards
@@ -150,6 +159,7 @@ def initial_state(learner: AnyLearner, networks: Networks, key_data: Array) -> T
         blank_carry(learner),
         jax.random.wrap_key_data(key_data, impl=KEY_KIND),
         Horizon.empty(config.num_envs),
+        Hold.of(1, 1) if program.starts_warm else None,  # only its form counts, until warm_start.py sets it
     )
 
 
@@ -211,6 +221,9 @@ def learn_from(
         state.normalizers, state.monitors, state.discounted, rollout, learner.config
     )
     context = Context(normalizers, key, 1 - learner.config.lr_decay * progress, rescaled)
+    if state.hold:
+        context = context._replace(actor_scale=state.hold.actor_scale)
+        state = state._replace(hold=state.hold.after(rollout.valid.sum()))
     if in_lanes:
         assert isinstance(learner, Lanes)
         algorithm, result = learner.prepare(state.algorithm, rollout, context)
@@ -219,7 +232,8 @@ def learn_from(
         result = program.diagnostics(state, metrics)
     if program.relabels:
         rollout = rollout._replace(obs=hindsight.with_both_goals(program.spaces, rollout, key))
-    normalizers, monitors = scaling.with_observations(normalizers, monitors, rollout)
+    if not program.starts_warm:  # whose actor would act otherwise if these statistics moved
+        normalizers, monitors = scaling.with_observations(normalizers, monitors, rollout)
     return state._replace(
         algorithm=algorithm,
         normalizers=normalizers,
@@ -231,7 +245,10 @@ def learn_from(
 def _try_out(program: Program, hyperparameters: Array, networks: Networks) -> PyTree:
     """Act and learn once, on blank observations. This is only ever traced."""
     learner = program.learner(hyperparameters)
-    state, shape = initial_state(learner, networks, jnp.zeros(2, jnp.uint32)), learner.config.rollout_shape
+    state, shape = (
+        initial_state(program, hyperparameters, networks, jnp.zeros(2, jnp.uint32)),
+        learner.config.rollout_shape,
+    )
     obs = tuple(jnp.zeros(shape + part.shape, part.dtype) for part in program.spaces.observations.parts)
     act = acting(learner, learner.actor(state.algorithm), state.normalizers)
     _, _, (actions, extras) = jax.lax.map(

@@ -47,7 +47,7 @@ def _beginning(program: Program, state: TrainingState) -> Beginning:
 
 
 def start(program: Program, hyperparameters: Array, networks: Networks, key_data: Array) -> Beginning:
-    return _beginning(program, initial_state(program.learner(hyperparameters), networks, key_data))
+    return _beginning(program, initial_state(program, hyperparameters, networks, key_data))
 
 
 def _resume(program: Program, hyperparameters: Array, state: State) -> Beginning:

@@ -13,6 +13,7 @@ from matinee.config.base import Config
 from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
 from matinee.errors import UsageError
+from matinee.policy.evaluation import Evaluation
 from matinee.policy.loading import load
 from matinee.policy.policy import Policy
 from matinee.storage.checkpoint import Checkpoint
@@ -59,6 +60,12 @@ class Run:
         """The mean return of the last 20 episodes. One under way counts once it has outlasted them all."""
         recent = self._recent_returns
         return float(recent.mean()) if len(recent) else None
+
+    @property
+    def teacher(self) -> Evaluation | None:
+        """With `demos`, the returns of the teacher's own episodes. See `Evaluation.versus`."""
+        start = self.record.description.start
+        return Evaluation.of_returns(start.teacher_returns) if start and start.teacher_returns else None
 
     @property
     def recent_success(self) -> float | None:

@@ -65,6 +65,8 @@ def keep_findings(source: Source, checkpoint_folder: Path | None) -> None:
 
 def settled(job: Job, source: Source) -> Job:
     """A job that is checked, and that knows its open environment."""
+    if job.start:  # whose policy and logs were read so
+        source.spaces = source.declared.with_findings(job.program.spaces.findings)
     keep_findings(source, job.out if job.resumes else None)
     source.identify(job.env, job.record.content)
     source.copies_found = job.copies or source.copies_found

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from matinee.aliases import Info
+from matinee.config.options import SUCCESS
 from matinee.envs import masks
 from matinee.envs.adapters.env_list import refuse_shared
 from matinee.envs.infos import info_of_slot, info_values
@@ -50,8 +51,10 @@ class GymnasiumVector(CheckedEnvironment):
         if self.info_keys:
             infos = [self._info_of(info, slot, done) for slot in range(self.size)]
             logged = np.array([info_values(each, self.info_keys) for each in infos])
-        for slot in np.flatnonzero(done | (log.whole_infos is not None)).tolist() if info else ():
-            log.note((row, slot), self._info_of(info, slot, done), is_last=bool(done[slot]))
+        has_goals = log.whole_infos is not None
+        if has_goals or not isinstance(info, Mapping) or info.keys() & {*SUCCESS, "final_info"}:
+            for slot in np.flatnonzero(done | has_goals).tolist():
+                log.note((row, slot), self._info_of(info, slot, done), is_last=bool(done[slot]))
         self._note_masks(info, ~done | (self._mode is AutoresetMode.SAME_STEP))
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = done

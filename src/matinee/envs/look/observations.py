@@ -45,8 +45,17 @@ def look_at_observations(envs: VectorEnvironment) -> tuple[Findings, bool]:
             steps = random_steps(envs, 0, spaces=spaces.with_findings(Findings(mask=mask)))
             seen.extend(step.obs for step in itertools.islice(steps, STEPS))
             seen.extend(envs.reset(np.random.SeedSequence(seed))[0] for seed in range(1, RESETS))
-    values = [np.concatenate(column) for column in zip(*seen, strict=True)]
-    candidates = _possible_tables(spaces)
+    values = tuple(np.concatenate(column) for column in zip(*seen, strict=True))
+    return _findings(spaces, values, mask), given_mask is not None
+
+
+def look_at_logged(spaces: Spaces, observations: Parts) -> Findings:
+    """The same from some steps of an episode, read with exact spaces."""
+    return _findings(spaces, observations, _checked_mask(spaces, observations))
+
+
+def _findings(spaces: Spaces, values: Parts, mask: tuple[int, ...]) -> Findings:
+    parts, candidates = spaces.observations.parts, _possible_tables(spaces)
     tables = tuple(image.position for image in candidates if _is_table(values[image.position], image))
     dtypes, origins = {}, {}
     images = {image.position for image in spaces.seen_by("auto").observations.images} - set(tables)
@@ -59,7 +68,7 @@ def look_at_observations(envs: VectorEnvironment) -> tuple[Findings, bool]:
             origins[position] = origin.tolist()
             if not _fits(rows, part.space.dtype):
                 dtypes[position] = "float64"
-    return Findings(dtypes, origins, tables, mask), given_mask is not None
+    return Findings(dtypes, origins, tables, mask)
 
 
 def _fits(values: np.ndarray, dtype: np.typing.DTypeLike) -> bool:

@@ -5,16 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from matinee.experiments.report.groups import printable
+from matinee.experiments.report.measures import last_step
 from matinee.experiments.report.summary import Section, Summary
 from matinee.experiments.statistics import MIN_SEEDS, seeds_needed
-from matinee.storage.logs import RunLog
+from matinee.policy.evaluation import Evaluation
+from matinee.storage.logs import RunLog, final_episodes
 
+FEW_RUNS = 3
 MAX_NAMED = 60  # characters of labels in one sentence
 
 
 def verdicts(section: Section) -> list[str]:
     """The answer to "which setting is better?", and then whatever limits it."""
-    return _answer(section) + _limits(section)
+    return _answer(section) + _teachers(section) + _limits(section)
 
 
 def _answer(section: Section) -> list[str]:
@@ -49,6 +52,25 @@ def _answer(section: Section) -> list[str]:
             f"Too few seeds to tell {leader} from {_names(section, unknown)}: the order may be chance. "
             f"Comparing {len(compared)} settings takes at least {seeds_needed(len(compared))} seeds each."
         )
+    return sentences
+
+
+def _teachers(section: Section) -> list[str]:
+    """With enough seeds, each run counts once. With fewer, their episodes do."""
+    sentences = []
+    for setting in section.settings:
+        if logs := [log for log in setting.group.scored if log.teacher_returns]:
+            ours = [log.episodes.returns[final_episodes(log.episodes, last_step(log))] for log in logs]
+            theirs = [np.array(log.teacher_returns) for log in logs]
+            if len({log.teacher_returns for log in logs}) == 1:  # one dataset, whose episodes count once
+                theirs = [*theirs[0][:, None]]
+            final, teacher = (
+                Evaluation.of_returns(
+                    [each.mean() for each in side] if len(side) >= FEW_RUNS else np.concatenate(side)
+                )
+                for side in (ours, theirs)
+            )
+            sentences.append(f"While exploring, {setting.label} ends at {final.versus(teacher)}.")
     return sentences
 
 

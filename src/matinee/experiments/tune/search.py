@@ -29,6 +29,7 @@ from matinee.storage.description import Description
 from matinee.storage.files import CHECKPOINT, PathLike, as_path, write_text
 from matinee.training.progress import showing
 from matinee.training.run import Run
+from matinee.training.start import Demos, Init, Start
 
 RUNS = Setting(low=1, high=MAX_RUNS, type=int)
 
@@ -50,6 +51,8 @@ def tune(
     verbose: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
+    init: Init | None = None,
+    demos: Demos = None,
     backend: Backend = "auto",
     executor: Executor = "auto",
     address: str | None = None,
@@ -73,7 +76,8 @@ def tune(
     backend = backend_for(env, env_kwargs, backend, chosen.actors)
     with open_env(env, env_kwargs, backend, chosen.workers, chosen.log_info) as source:
         source.looks_in_worker = parallel != 1
-        start = configure(algorithm, env, source, steps)
+        warm = Start.of(init, demos, source)
+        start = configure(algorithm, env, source, steps, warm)
         if (chosen.eval_every or 0) > start.steps:
             raise UsageError(f"eval_every is above the budget, {start.steps:,}, so no trial would be scored.")
         space, folder = search_space(start, source.spaces, search, only, keep), None
@@ -82,12 +86,12 @@ def tune(
         checks = SweepFolder(path / "check") if path else None
         if checks and checks.adopts(source):  # a search of format 1 goes on as it began
             start, identity = format_1.old_config(start), format_1.old_identity(source.record)
-        job = dataclasses.replace(sweep_job(start, env, source, chosen, path), seed=seed)
+        job = dataclasses.replace(sweep_job(start, env, source, chosen, path, warm), seed=seed)
         trainer = TrialRunner(job, source, runner)
         if path and checks:
             described = Description.of(start, source.record, seed, chosen)
             request: Json = {"algorithm": start.name, "the environment": identity, "seed": seed}
-            request |= described.settings
+            request |= described.settings | ({"init and demos": warm.record.content} if warm else {})
             request |= {"your network's or learner's code": described.code} if identity == content else {}
             request |= {name: getattr(chosen, name) for name in SHAPING} | {"prune": bool(prune)}
             request |= {f"the search of {name}": str(values) for name, values in space.items()}

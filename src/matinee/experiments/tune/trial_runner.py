@@ -60,7 +60,7 @@ class TrialRunner:
         try:
             config, out = self.config(settings), None
             if folder:
-                path, config = folder.place(config, self.env, self.start.options, ())
+                path, config = folder.place(config, self.env, self.start.options, (), self.start.start)
                 out = path / f"seed-{seed}"
             job = self.start.with_config(config, self._spaces)
         except UsageError as error:  # values that are each allowed, but not together

@@ -75,7 +75,7 @@ class ActorTrainer(RolloutTrainer):
         self._current: _Stream | None = None
         self._rollouts: collections.deque[Collected] = collections.deque()
         self._episodes: list[dict[str, np.ndarray]] = []
-        their_job = dataclasses.replace(job, eval_env=None, callback=None)
+        their_job = dataclasses.replace(job, eval_env=None, callback=None, start=None)
         self._pool = ActorPool[Order, Segment](
             Actor, their_job, job.options.actors, job.options.address, stopping
         )

@@ -1,0 +1,1 @@
+"""Learning to act as a teacher does: a function, a policy or a log."""
