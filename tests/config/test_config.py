@@ -100,8 +100,8 @@ def test_every_algorithm_has_a_sound_preset_for_all_that_it_fits(name):
         expected |= {"CartPole-v1", "Acrobot-v1", "MountainCar-v0"}
     assert expected <= set(named)
     assert len(named) == len(set(named))
-    for env in named:
-        member = {"mujoco": "Ant-v5", "box2d": "BipedalWalker-v3"}.get(env, env)
+    for env in set(named) - {"minatar"}:  # which tests/suites has, as it needs gymnax
+        member = {"mujoco": "Ant-v5", "box2d": "BipedalWalker-v3", "ale_py": "ALE/Pong-v5"}.get(env, env)
         assert mt.preset(name, member).resolve(None) != ALGORITHMS[name]().resolve(None)
 
 

@@ -45,6 +45,11 @@ def test_the_pair_is_one_environment_to_a_sweep_and_a_check(gymnax):
     assert mt.check(made).passed
 
 
+def test_minatar_has_its_preset_by_id_and_as_an_object(gymnax):
+    for env in ("gymnax:Breakout-MinAtar", gymnax.make("Asterix-MinAtar")):
+        assert mt.preset("ppo", env).resolve(None).num_envs == 64
+
+
 def test_mistakes_are_named(gymnax):
     with pytest.raises(mt.UsageError, match="Did you mean 'Breakout-MinAtar'"):
         mt.check("gymnax:Breakout-Minatari")

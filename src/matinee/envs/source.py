@@ -281,6 +281,7 @@ def open_env(
         spec = gym.registry.get(name) or getattr(first, "spec", None)
         record = EnvRecord(name, kwargs, registered, kind, getattr(spec, "reward_threshold", None))
         record = dataclasses.replace(record, wrappers=tuple(map(wrapping.name_of, wrappers)))
+        workers = 0 if kind == "atari" else workers  # it has threads of its own
         source = Source(record, first, make, workers, log_info, callers_generators)
         stack.callback(source.close)
         _ = source.declared  # which refuses spaces that cannot be used

@@ -21,7 +21,8 @@ class TrialRunner:
         """It keeps nothing of `source` open, as a simulator may hold a port or a licence."""
         self.start, self.env = start, source.record
         self.evaluated = bool(start.options.eval_every)
-        self._spaces, self._own_count, self._runner = source.spaces, source.own_count, runner
+        self._spaces, self._runner = source.spaces, runner
+        self._own_count = source.count_for(start.config.num_envs)
         self._show: Show | None = None
         self._done = self._total = 0  # runs
 

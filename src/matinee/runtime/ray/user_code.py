@@ -20,6 +20,7 @@ from gymnasium.envs.registration import EnvSpec
 from matinee.envs import naming
 from matinee.envs.adapters import suites
 from matinee.envs.identity import is_library
+from matinee.envs.wrapping import Wrapped
 
 
 class UserCode:
@@ -40,6 +41,10 @@ class UserCode:
     def _notice(self, thing: object) -> None:
         if isinstance(thing, str):
             self._add_name(thing)
+        elif isinstance(thing, Wrapped):
+            for name in thing.wrappers:
+                if isinstance(name, str) and not naming.names_a_file(name):
+                    self._add_module(name.partition(":")[0])
         elif isinstance(thing, types.ModuleType):
             self._add_module(thing.__name__)
         elif isinstance(thing, type | types.FunctionType):
@@ -55,7 +60,7 @@ class UserCode:
                     self._add_module(f"{module}.{step.argval}")
 
     def _add_name(self, text: str) -> None:
-        """A string may be `file.py:Name`, `module:Name`, an id, or `module:id`."""
+        """A string may be `file.py:Name`, an id, or `module:id`."""
         place, _, name = text.rpartition(":")
         if place.endswith(".py") and name.isidentifier():
             with contextlib.suppress(OSError, ValueError, RuntimeError):  # it only looks like a path
@@ -67,8 +72,6 @@ class UserCode:
         elif name in self._ids:
             self._add_module(place)
             self._add_spec(naming.portable(naming.find_spec(name)))
-        elif place and name.isidentifier():  # a wrapper's
-            self._add_module(place)
 
     def _add_spec(self, spec: EnvSpec) -> None:
         if spec.id in self.specs:
