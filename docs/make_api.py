@@ -8,6 +8,7 @@ import inspect
 import math
 import re
 import sys
+from annotationlib import Format
 from pathlib import Path
 
 import matinee as mt
@@ -52,7 +53,7 @@ def find(name):
 
 def arguments(function):
     """The signature without `self` and the annotations, whose aliases would say little here."""
-    given = inspect.signature(function).parameters.values()
+    given = inspect.signature(function, annotation_format=Format.STRING).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in given if each.name != "self"]
     return str(inspect.Signature(bare))
 

@@ -314,7 +314,7 @@ def test_a_damaged_folder_is_refused_in_one_message_or_resumes_the_same(
     )
     with warnings.catch_warnings(record=True) as said, pytest.MonkeyPatch.context() as patch:
         warnings.simplefilter("always")
-        patch.setattr("matinee.training.run.plot_run", lambda *_: None)
+        patch.setattr("matinee.training.session.plot", lambda *_: None)
         try:
             run = mt.resume(folder, steps=200)
         except mt.UsageError:

@@ -102,12 +102,13 @@ class FailingDisk:
             if path.name == "policy.safetensors":
                 self.policies.append(tensors["networks.actor.head.bias"].copy())
 
-        def plot(episodes, steps, title, path):
+        def plot(run, path):
             self.write(path)
 
         monkeypatch.setattr(Path, "open", open_file)
         monkeypatch.setattr(safetensors.numpy, "save_file", save_file)
-        monkeypatch.setattr("matinee.training.run.plot_run", plot)
+        monkeypatch.setattr("matinee.training.run.plot", plot)
+        monkeypatch.setattr("matinee.training.session.plot", plot)
 
     def write(self, path):
         self.writes.append(path.name)

@@ -3,13 +3,13 @@
 import json
 import re
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 
 import matinee as mt
 from matinee.cli.flags import Parser, read_grid
 from matinee.cli.request import Request, declare_request, study_folder
-from matinee.cli.streams import command_line
 from matinee.config.catalog import config_types
 from matinee.config.settings import COUNT, SEED
 
@@ -46,10 +46,14 @@ def sweep(arguments: Namespace) -> None:
     with study_folder("sweep", arguments, envs) as out:
         study = mt.sweep(request.algorithms, envs, grid=grid, seeds=seeds, out=out, verbose=True, **options)
     failed = len(study.failures)
+    report = mt.report(study)
+    if not arguments.json:  # first, so that a report which cannot be saved does not hide the answer
+        print(f"{report}\n\n{study}, saved in {out}")
+    try:
+        print(f"The report is {report.save(out / 'report')}", file=sys.stderr)
+    except (mt.UsageError, OSError) as error:
+        warnings.warn(f"The runs are saved, but their report is not. {error}", stacklevel=1)
     if arguments.json:
         print(json.dumps({"out": str(out), "runs": [str(run.out) for run in study.runs], "failed": failed}))
-    else:
-        print(f"{mt.report(study)}\n\n{study}, saved in {out}")
-        print(f"For plots and a page, run: {command_line(['matinee', 'report', str(out)])}", file=sys.stderr)
     if failed:
         raise mt.RunError(f"{failed} of {len(study.logs)} runs failed. The same command tries them again.")

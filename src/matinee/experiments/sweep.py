@@ -58,6 +58,11 @@ class Study:
         failed = f", and {len(self.failures)} that failed" if self.failures else ""
         return f"Study of {len(self.runs)} runs{failed}"
 
+    def _repr_html_(self) -> str:
+        from matinee.experiments.report import report  # which imports this module
+
+        return report(self)._repr_html_()
+
 
 def sweep(
     algorithm: Algorithm | Sequence[Algorithm],

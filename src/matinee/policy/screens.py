@@ -1,9 +1,10 @@
-"""Where frames go: a window, a GIF or an MP4. Each is a context that gives a function to show one frame."""
+"""Where frames go: a window, a notebook or a video. Each is a context that gives a function to show one."""
 
 import contextlib
 import itertools
 import os
 import subprocess
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from typing import IO, cast
 from PIL.Image import Image
 
 from matinee.errors import RunError, UsageError, import_extra
+from matinee.runtime import notebook
 from matinee.storage.files import make_folder, replacing
 
 Show = Callable[[Image], None]
@@ -73,6 +75,16 @@ def window(title: str, fps: float) -> Iterator[Show]:
             wait()  # for the last frame to be seen
     finally:
         pygame.display.quit()
+
+
+@contextlib.contextmanager
+def below_the_cell(fps: float) -> Iterator[Show]:
+    """In a notebook, a GIF that plays once it is complete."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "play.gif")
+        with _gif(file, fps) as show:
+            yield show
+        notebook.Output().show(notebook.image_tag(file.read_bytes(), "gif"))
 
 
 @contextlib.contextmanager

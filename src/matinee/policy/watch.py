@@ -25,6 +25,7 @@ from matinee.errors import EnvError, UsageError, import_extra
 from matinee.policy import screens
 from matinee.policy.evaluation import backend_of_play, play, spaces_for
 from matinee.policy.loading import loaded
+from matinee.runtime.notebook import is_notebook
 from matinee.spaces import Parts
 from matinee.storage.files import PathLike, destination
 
@@ -45,7 +46,7 @@ def watch(
     backend: Backend = "gymnasium",
     verbose: bool = False,
 ) -> list[float]:
-    """Show a policy in a window, or record it to `video`, a .gif or .mp4 file. Gives each episode's return.
+    """Show a policy in a window or a notebook, or record it to `video`, a .gif or .mp4. Gives the returns.
 
     `policy` may also be a run folder, or any function from an observation to an action. An episode that
     lasts `max_steps` is cut there. `fps` is the steps shown per second, by default the environment's own.
@@ -97,7 +98,10 @@ def _open_on_screen(
         if isinstance(source.first, CompiledEnv) and not hasattr(source.first, "render"):
             raise _cannot_draw(source.record.name, "this compiled environment has no render(state)")
         fps = fps or getattr(source.first, "metadata", {}).get("render_fps") or USUAL_FPS
-        screen = screens.video(video, fps) if video else screens.window(source.record.name, fps)
+        if video:
+            screen = screens.video(video, fps)
+        else:
+            screen = screens.below_the_cell(fps) if is_notebook() else screens.window(source.record.name, fps)
         envs = source.vector(source.own_count or 1, spaces_for(policy, source))
         first = source.first
         if isinstance(first, gym.Env) and first.render_mode is None and not source.is_ready_made:

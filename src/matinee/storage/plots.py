@@ -1,14 +1,14 @@
 """Pictures of runs. Matplotlib is slow to import, so it is imported only to draw."""
 
+import functools
+import io
 import math
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from matinee.runtime import garbage
 from matinee.storage.episodes import Episodes
-from matinee.storage.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,6 +25,7 @@ def new_figure(panels: int = 1, width: float = 6.0, columns: int = 2) -> tuple[F
     columns = min(columns, panels)
     rows = math.ceil(panels / columns)
     figure = Figure(figsize=(width * columns, 1 + 3.2 * rows), dpi=110, layout="constrained")
+    figure._repr_png_ = functools.partial(as_png, figure)  # type: ignore[attr-defined]  # for a notebook
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(panels)]
     for panel in axes:
         panel.grid(alpha=0.25)
@@ -52,7 +53,13 @@ def trailing_mean(values: np.ndarray, window: int) -> np.ndarray:
     return np.asarray((sums[ends] - sums[starts]) / (ends - starts))
 
 
-def plot_run(episodes: Episodes, steps: int, title: str, path: Path) -> None:
+def as_png(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png")
+    return file.getvalue()
+
+
+def plot_run(episodes: Episodes, steps: int, title: str) -> Figure:
     """Each episode's return against steps, with a moving mean."""
     figure, (panel,) = new_figure(width=7)
     if len(episodes):
@@ -66,5 +73,4 @@ def plot_run(episodes: Episodes, steps: int, title: str, path: Path) -> None:
         panel.text(0.5, 0.5, "No episode finished", ha="center", transform=panel.transAxes)
     label_steps(panel, steps)
     panel.set(ylabel="return", title=plain(title))
-    with replacing(path) as file:
-        figure.savefig(file)
+    return figure

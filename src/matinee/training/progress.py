@@ -1,4 +1,4 @@
-"""The progress display, on stderr: a live bar on a terminal, and plain lines anywhere else."""
+"""The progress display: a live bar in a notebook or on a terminal, and otherwise plain lines on stderr."""
 
 import contextlib
 import datetime
@@ -8,12 +8,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
+from matinee.runtime import notebook
 from matinee.training.job import Job
+from matinee.training.live_view import live_view
 from matinee.training.run import Run
 
 LINE_EVERY_SECONDS = 5
-REDRAW_EVERY_SECONDS = 0.15
+REDRAW_EVERY_SECONDS, NOTEBOOK_EVERY_SECONDS = 0.15, 0.3
 
+Curves = dict[Job, list[tuple[float, float]]]
 Show = Callable[[int, Callable[[], str]], None]  # takes the steps made, and a way to describe them
 
 
@@ -23,6 +26,7 @@ class Tick(NamedTuple):
     steps: int
     done: bool
     details: str
+    recent_return: float | None
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -32,13 +36,15 @@ class Tick(NamedTuple):
         for name, column in (("eval", run.evaluations.get("mean")), ("entropy", run.metrics.get("entropy"))):
             if column is not None and len(column):
                 details.append(f"{name} {column[-1]:.4g}")
-        return cls(run.steps, run.status != "unfinished", "  ".join(details))
+        return cls(run.steps, run.status != "unfinished", "  ".join(details), run.recent_return)
 
 
 class Progress:
     """Adds up one run, or several in threads."""
 
-    def __init__(self, jobs: Sequence[Job], show: Show | None) -> None:
+    def __init__(self, jobs: Sequence[Job], show: Show | None, curves: Curves | None = None) -> None:
+        """`curves` gets each run's returns, for a display that draws them."""
+        self._curves = curves
         self._total = sum(job.config.steps for job in jobs)
         self._show = show
         self._seen = dict.fromkeys(jobs, 0)
@@ -59,6 +65,9 @@ class Progress:
             if tick.done:
                 self._done += 1
                 self._total += tick.steps - job.config.steps
+            if self._curves is not None and tick.recent_return is not None:
+                point = min(tick.steps / job.config.steps, 1), tick.recent_return
+                self._curves.setdefault(job, []).append(point)
             if self._show:
                 self._show(self._steps, lambda: self._status(tick))
 
@@ -77,8 +86,9 @@ def progress(jobs: Sequence[Job], verbose: bool, show: Show | None = None) -> It
     if not verbose or not jobs:
         yield Progress(jobs, show)
         return
-    with showing(sum(job.config.steps for job in jobs)) as own:
-        yield Progress(jobs, own)
+    curves: Curves | None = {} if notebook.is_notebook() else None
+    with showing(sum(job.config.steps for job in jobs), curves) as own:
+        yield Progress(jobs, own, curves)
 
 
 def say(text: str) -> None:
@@ -87,27 +97,36 @@ def say(text: str) -> None:
         print(text, file=sys.stderr)
 
 
-def showing(total: int) -> contextlib.AbstractContextManager[Show]:
-    return _bar(total) if sys.stderr.isatty() else _lines()
+def showing(total: int, curves: Curves | None = None) -> contextlib.AbstractContextManager[Show]:
+    if not notebook.is_notebook():
+        return _bar(total) if sys.stderr.isatty() else _every(LINE_EVERY_SECONDS, lambda _, text: say(text))
+    output = notebook.Output()
+
+    def draw(steps: int, text: str) -> None:
+        output.show(live_view(steps, total, text, (curves or {}).values()))
+
+    draw(0, "compiling")
+    return _every(NOTEBOOK_EVERY_SECONDS, draw)
 
 
 @contextlib.contextmanager
-def _lines() -> Iterator[Show]:
-    printed = time.monotonic() - LINE_EVERY_SECONDS / 2
-    pending = ""
+def _every(seconds: float, write: Callable[[int, str], None]) -> Iterator[Show]:
+    """Write the status so often, and at the end."""
+    written = time.monotonic() - seconds / 2
+    pending: tuple[int, str] | None = None
 
-    def show(_: int, status: Callable[[], str]) -> None:
-        nonlocal printed, pending
-        pending = status()
-        if time.monotonic() - printed >= LINE_EVERY_SECONDS:
-            say(pending)
-            printed, pending = time.monotonic(), ""
+    def show(steps: int, status: Callable[[], str]) -> None:
+        nonlocal written, pending
+        pending = steps, status()
+        if time.monotonic() - written >= seconds:
+            write(*pending)
+            written, pending = time.monotonic(), None
 
     try:
         yield show
     finally:
         if pending:
-            say(pending)
+            write(*pending)
 
 
 @contextlib.contextmanager

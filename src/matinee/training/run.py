@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,14 +16,18 @@ from matinee.errors import UsageError
 from matinee.policy.evaluation import Evaluation
 from matinee.policy.loading import load
 from matinee.policy.policy import Policy
+from matinee.runtime.notebook import image_tag
 from matinee.storage.checkpoint import Checkpoint
 from matinee.storage.description import Description
 from matinee.storage.episodes import Episodes
-from matinee.storage.files import BEST, CHECKPOINT, SEARCH, SWEEP, PathLike, as_path
+from matinee.storage.files import BEST, CHECKPOINT, SEARCH, SWEEP, PathLike, as_path, replacing
 from matinee.storage.folder import RunFolder, locked, refuse_occupied
 from matinee.storage.logs import Outcome, RunLog, Status, check_episodes
-from matinee.storage.plots import plot_run
+from matinee.storage.plots import as_png, plot_run
 from matinee.storage.tables import TABLES, Columns, read_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 RECENT_EPISODES, RECENT_SUCCESSES = 20, 100
 
@@ -33,6 +37,7 @@ class RunRecord(NamedTuple):
     outcome: Outcome
     # Gives the whole state, to resume from, if it is still in memory. A sweep keeps none there.
     checkpoint: Callable[[], Checkpoint | None] | None = None
+    metrics_seen: int = 0  # rows, before the latest chunk
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -82,6 +87,30 @@ class Run:
             returns = returns[self.episodes.step[-RECENT_EPISODES:] > began]
         return np.append(returns, overdue)
 
+    @property
+    def new_metrics(self) -> list[dict[str, float]]:
+        """In a callback, the rows of `metrics` that it has not yet seen, each with its "step"."""
+        columns = {name: column[self.record.metrics_seen :].tolist() for name, column in self.metrics.items()}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def plot(self) -> Figure:
+        """A Matplotlib figure of each episode's return against steps."""
+        return plot_run(self.episodes, self.steps, self._title)
+
+    @property
+    def _title(self) -> str:
+        return f"{type(self.config).__name__} on {self.env.name}, seed {self.seed}"
+
+    def _repr_html_(self) -> str:
+        facts = {"status": self.status, "steps": f"{self.steps:,}", "seconds": f"{self.seconds:.1f}"}
+        facts["episodes"] = f"{len(self.episodes):,}"
+        if self.recent_return is not None:
+            facts["recent return"] = f"{self.recent_return:.5g}"
+        if self.recent_success is not None:
+            facts["success"] = f"{self.recent_success:.0%}"
+        names, values = ("".join(f"<td>{cell}</td>" for cell in row) for row in (facts, facts.values()))
+        return f"<table><tr>{names}</tr><tr>{values}</tr></table>{image_tag(as_png(self.plot()))}"
+
     def save(self, out: PathLike) -> Path:
         """Write the run to a new folder, which `load`, `resume` and `report` take like any other."""
         path = as_path("out", out).absolute()
@@ -113,7 +142,7 @@ class Run:
         by = "the callback" if self.record.outcome.reached is None else "stop_at"
         why = f"; stopped early by {by}" if self.status == "stopped" else ""
         return (
-            f"{type(self.config).__name__} on {self.env.name}, seed {self.seed}: {self.steps:,} steps "
+            f"{self._title}: {self.steps:,} steps "
             f"in {self.seconds:.1f} s on the {self.device}, {score or 'no episode finished'}{why}"
         )
 
@@ -131,7 +160,8 @@ def write_run(run: Run, folder: RunFolder, checkpoint: Checkpoint | None) -> Non
 
 
 def plot(run: Run, file: Path) -> None:
-    plot_run(run.episodes, run.steps, f"{type(run.config).__name__} on {run.env.name}, seed {run.seed}", file)
+    with replacing(file) as unfinished:
+        run.plot().savefig(unfinished)
 
 
 def read_run(path: Path, config: Config, options: Options) -> Run | None:

@@ -60,7 +60,7 @@ class Session:
         self._tracker = EpisodeTracker(job.config.rollout_shape[1])
         self._tally = InfoTally(job.options.log_info, job.config.rollout_shape[1])
         self._best: Policy | None = None
-        self._best_since = 0
+        self._best_since = self._metrics_seen = 0
         self._reached: float | None = None
         self._seconds = self._total_return = 0.0
 
@@ -127,7 +127,10 @@ class Session:
             self._best,
             job.out,
             RunRecord(
-                self.description, self._outcome(episodes), functools.partial(self._checkpoint_at, self.steps)
+                self.description,
+                self._outcome(episodes),
+                functools.partial(self._checkpoint_at, self.steps),
+                self._metrics_seen,
             ),
         )
 
@@ -175,6 +178,7 @@ class Session:
         timing = {"step": np.array([self.steps]), "seconds": np.array([round(self._seconds, 4)])}
         self._total_return += float(episodes["return"].sum())
         metrics = {name: column[kept] for name, column in metrics.items()}
+        self._metrics_seen = len(self._tables["metrics"].columns.get("step", ()))
         self._log({"episodes": episodes, "metrics": metrics, "timing": timing})
         if self.steps >= pause:
             score = self._evaluate() if job.options.eval_every else self._recent_return()

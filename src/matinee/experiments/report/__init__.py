@@ -14,7 +14,7 @@ from matinee.errors import UsageError
 from matinee.experiments.report import tables
 from matinee.experiments.report.figures import pictures
 from matinee.experiments.report.groups import group_logs, split
-from matinee.experiments.report.page import SIGNATURE, render_page
+from matinee.experiments.report.page import SIGNATURE, render_page, render_summary
 from matinee.experiments.report.summary import Section, summarize
 from matinee.experiments.report.verdicts import verdicts
 from matinee.experiments.sweep import Study
@@ -61,6 +61,9 @@ class Report:
         text = io.StringIO()
         Console(file=text, width=120, color_system=None, force_jupyter=False).print(self)
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+    def _repr_html_(self) -> str:
+        return render_summary(self.sections, [pictures(section) for section in self.sections])
 
     def save(self, out: PathLike) -> Path:
         """Write the page, the plots and the CSV files, in place of an earlier report. Returns the page."""

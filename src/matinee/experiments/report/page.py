@@ -19,6 +19,15 @@ SIGNATURE = "matinee report"
 
 def render_page(sections: Sequence[Section], pictures: Sequence[Mapping[str, bytes]]) -> str:
     """`pictures` holds each section's PNG files by their kind."""
+    return _render("page.html", sections, pictures)
+
+
+def render_summary(sections: Sequence[Section], pictures: Sequence[Mapping[str, bytes]]) -> str:
+    """The table, the verdicts and the curves, with no styles of their own, for a notebook."""
+    return _render("summary.html", sections, pictures)
+
+
+def _render(template: str, sections: Sequence[Section], pictures: Sequence[Mapping[str, bytes]]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("matinee.experiments.report", "."),
         autoescape=True,
@@ -27,7 +36,7 @@ def render_page(sections: Sequence[Section], pictures: Sequence[Mapping[str, byt
         lstrip_blocks=True,
     )
     templates.filters |= {"spell": spell, "base64": lambda data: base64.b64encode(data).decode()}
-    return templates.get_template("page.html").render(
+    return templates.get_template(template).render(
         sections=list(zip(sections, pictures, strict=True)),
         signature=SIGNATURE,
         max_rows=MAX_ROWS,
