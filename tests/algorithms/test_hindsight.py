@@ -57,13 +57,14 @@ LAST_AND_OWN = np.array([[1, 0], [1, 1]])
 def test_what_does_not_depend_on_the_goal_stays():
     cost, crash = -0.25, -5
     episode = steps_to((0.5, -1 + cost, False), (0.9, -1 + crash, True))
-    rewards, terminated = task_of(Reach(1)).relabel(episode, LAST_AND_OWN)
+    rewards, terminated, is_ahead = task_of(Reach(1)).relabel(episode, LAST_AND_OWN)
+    assert is_ahead.tolist() == [[True, False], [False, False]]
     assert rewards.tolist() == [[-1 + cost, cost], [crash, crash]]
     assert terminated.tolist() == [[False, False], [True, True]]
 
 
 def test_success_ends_a_relabelled_step_once_it_has_ended_a_real_one():
-    rewards, terminated = task_of(Reach(1)).relabel(
+    rewards, terminated, _ = task_of(Reach(1)).relabel(
         steps_to((0.5, -1, False), (0, 0, True)), np.array([[0], [0]])
     )
     assert rewards.tolist() == [[0], [-1]]
@@ -79,7 +80,9 @@ def test_an_environments_own_termination_and_infos_are_used():
             return np.array_equal(achieved, desired)
 
     env = gym.wrappers.TransformReward(Tolled(1), lambda reward: 10 * reward)
-    rewards, terminated = task_of(env).relabel(steps_to((0.5, -30, False), (0.9, -30, False)), LAST_AND_OWN)
+    rewards, terminated, _ = task_of(env).relabel(
+        steps_to((0.5, -30, False), (0.9, -30, False)), LAST_AND_OWN
+    )
     assert rewards.tolist() == [[-30, 0], [0, 0]]
     assert terminated.tolist() == [[False, True], [True, True]]
 

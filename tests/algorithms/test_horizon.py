@@ -41,6 +41,12 @@ def test_episodes_that_terminate_count_more_fully():
     assert_allclose(1 / (1 - half_fell.gamma), 0.6 * 60, rtol=1e-3)
 
 
+def test_with_hindsight_the_mean_episode_counts():
+    ends = np.isin(np.arange(900), [49, 849])  # and a third is under way
+    horizon = after(np.ones(900), ends, Horizon.empty(1, has_hindsight=True), terminates=True)
+    assert_allclose(1 / (1 - horizon.gamma), 900 / 3 / 5, rtol=1e-3)
+
+
 @pytest.mark.parametrize("unit", [1e-6, 1, -1e6])
 def test_a_late_reward_counts_by_its_size_in_any_unit(unit):
     early, late = unit * np.array([1] + [0] * 150), unit * np.array([0] * 150 + [10])

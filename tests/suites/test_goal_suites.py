@@ -22,6 +22,8 @@ def test_a_crash_while_parking_stays_a_crash():
         while not episode or not episode[-1].terminated:
             obs, reward, terminated, _, info = env.step(np.float32([1, 0]))
             episode.append(GoalStep(obs["achieved_goal"], obs["desired_goal"], info, reward, terminated))
-        rewards, terminated = GoalTask(env, source.spaces).relabel(episode, np.arange(len(episode))[:, None])
+        rewards, terminated, _ = GoalTask(env, source.spaces).relabel(
+            episode, np.arange(len(episode))[:, None]
+        )
     np.testing.assert_allclose(rewards.ravel(), [0] * (len(episode) - 1) + [-5], atol=1e-6)
     assert terminated[-1]

@@ -9,6 +9,9 @@ longest that any of three rules asks for:
 3. A few times the mean delay of a reward, in which each reward counts by its size. An episode's last reward
    may be the result of its first action, and any other of whatever was done since the reward last changed.
 
+With hindsight, a share of the mean episode takes the place of the first two. Near goals are then plentiful,
+and where every step costs something, a long horizon would make a crash look like the cheapest way out.
+
 All look at the whole run so far, so the horizon settles as that grows.
 """
 
@@ -43,10 +46,12 @@ class Horizon(NamedTuple):
     terminations: Array
     rewards: Array  # the sum of their sizes
     delayed_rewards: Array  # the same, with each multiplied by its delay
+    has_hindsight: Array
 
     @classmethod
-    def empty(cls, num_envs: int) -> Self:
-        return cls(Running(*jnp.zeros((3, num_envs), jnp.float32)), *jnp.zeros(6, jnp.float32))
+    def empty(cls, num_envs: int, has_hindsight: bool = False) -> Self:
+        running = Running(*jnp.zeros((3, num_envs), jnp.float32))
+        return cls._make([running, *jnp.zeros(6, jnp.float32), jnp.bool(has_hindsight)])
 
     @property
     def gamma(self) -> Array:
@@ -54,7 +59,11 @@ class Horizon(NamedTuple):
         share = EPISODE_SHARE + (1 - EPISODE_SHARE) * self.terminations / jnp.maximum(self.episodes, 1)
         for_episodes = jnp.minimum(share * self.longest_episode, LONGEST_FOR_EPISODES)
         mean_delay = self.delayed_rewards / jnp.where(self.rewards > 0, self.rewards, 1)
-        longest = jnp.maximum(jnp.maximum(for_the_run, for_episodes), DELAYS * mean_delay)
+        for_goals = jnp.minimum(
+            EPISODE_SHARE * self.steps / (self.episodes + len(self.running.steps)), LONGEST_FOR_EPISODES
+        )
+        usual = jnp.where(self.has_hindsight, for_goals, jnp.maximum(for_the_run, for_episodes))
+        longest = jnp.maximum(usual, DELAYS * mean_delay)
         return 1 - 1 / jnp.clip(longest, SHORTEST, LONGEST)
 
     def update(self, rollout: Rollout, rewards: Array) -> Horizon:
@@ -70,6 +79,7 @@ class Horizon(NamedTuple):
             self.terminations + rollout.terminated.sum(),
             self.rewards + sizes.sum(),
             self.delayed_rewards + (sizes * delays).sum(),
+            self.has_hindsight,
         )
 
 

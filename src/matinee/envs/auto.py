@@ -120,8 +120,10 @@ def _for_sac(
         "target_entropy": -0.5,
     }
     if has_goals(source.first, spaces) and given.get("hindsight") != 0:
-        settings["n_step"] = 1
-        reasons.append("hindsight, as the environment has goals")
+        # Old steps serve other goals as well as new ones do, and an agent must first chance to move things.
+        settings |= {"n_step": 1, "recency": None, "target_entropy": 0.2}
+        settings["warmup_steps"] = max(settings["warmup_steps"], min(steps // 40, 10_000))
+        reasons.append("hindsight, even replay and wide exploration, as the environment has goals")
     elif source.signals.is_sparse:
         settings |= {"noise": "ou", "ou_theta": 0.05, "n_step": 5, "warmup_steps": min(steps // 6, 20_000)}
         reasons.append("correlated noise and a long warm-up, as the rewards gave nothing to follow")

@@ -22,6 +22,12 @@ class GoalStep(NamedTuple):
     terminated: bool
 
 
+class Outcomes(NamedTuple):
+    reward: np.ndarray
+    terminated: np.ndarray
+    is_ahead: np.ndarray  # whether the step fell short of the goal
+
+
 def _layers(env: object) -> list[Any]:
     """An environment's wrappers from the outermost, and itself, or those of its first copy."""
     layers: list[Any] = [env]
@@ -63,36 +69,36 @@ class GoalTask:
         achieved, desired = map(member, zip(*self._layout.goals, strict=True))
         return achieved, desired
 
-    def relabel(self, episode: list[GoalStep], later: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each step's reward and termination for each of its goals, which the steps in `later` achieved."""
+    def relabel(self, episode: list[GoalStep], later: np.ndarray) -> Outcomes:
+        """For each step, those of each of its goals, which the steps in `later` achieved."""
         try:
-            rewards, terminated = self._relabel(episode, later)
+            outcomes = self._relabel(episode, later)
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             failure = EnvError(f"Asking about another goal failed, which hindsight=0 would spare. {cause}")
             raise with_traceback(failure, error) from error
-        if not np.isfinite(rewards).all():
+        if not np.isfinite(outcomes.reward).all():
             raise EnvError("For a goal that was achieved, compute_reward gave a number that is not finite.")
-        return rewards, terminated
+        return outcomes
 
-    def _relabel(self, episode: list[GoalStep], later: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _relabel(self, episode: list[GoalStep], later: np.ndarray) -> Outcomes:
         earned = [self._reward(step, step.desired) for step in episode]
         for step, reward in zip(episode, earned, strict=True):
             if step.terminated:
                 self._best_ending = max(self._best_ending, reward)
             else:
                 self._best_running = max(self._best_running, reward)
-        rewards, terminated = np.zeros(later.shape, np.float32), np.zeros(later.shape, bool)
+        rewards, (terminated, is_ahead) = np.zeros(later.shape, np.float32), np.zeros((2, *later.shape), bool)
         for row, (step, for_its_goal) in enumerate(zip(episode, earned, strict=True)):
             # A crash or the cost of an action is the same, whatever the goal.
-            rest = step.reward - for_its_goal
+            rest, best = step.reward - for_its_goal, self._reward(step, step.achieved)
             ends_anyway = step.terminated and not self._ends(step, step.desired, for_its_goal)
             for column, index in enumerate(later[row].tolist()):
                 goal = episode[index].achieved
                 reward = self._reward(step, goal)
-                rewards[row, column] = reward + rest
+                rewards[row, column], is_ahead[row, column] = reward + rest, reward < best
                 terminated[row, column] = ends_anyway or self._ends(step, goal, reward)
-        return rewards, terminated
+        return Outcomes(rewards, terminated, is_ahead)
 
     def _reward(self, step: GoalStep, goal: Any) -> float:
         reward = np.asarray(self._compute_reward(step.achieved, goal, step.info)).item()

@@ -20,6 +20,7 @@ class Relabelling(NamedTuple):
     goal_age: np.ndarray  # of the later transition that achieved the goal
     reward: np.ndarray
     terminated: np.ndarray
+    is_ahead: np.ndarray  # whether the transition fell short of the goal
 
 
 class Rollout(NamedTuple):

@@ -55,10 +55,12 @@ class OtherGoals(NamedTuple):
     row: Array  # that of the transition which achieved it, plus 1. It is 0 until the episode has ended.
     reward: Array
     terminated: Array
+    is_ahead: Array  # whether the step fell short of it
 
     @classmethod
     def empty(cls, capacity: int) -> Self:
-        return cls(*(jnp.zeros((capacity, OTHER_GOALS), dtype) for dtype in (jnp.int32, jnp.float32, bool)))
+        dtypes = jnp.int32, jnp.float32, bool, bool
+        return cls(*(jnp.zeros((capacity, OTHER_GOALS), dtype) for dtype in dtypes))
 
 
 class Replay(NamedTuple):

@@ -16,6 +16,9 @@ from matinee.ops.returns import horizon
 from matinee.replay.buffer import OTHER_GOALS, Replay
 from matinee.spaces import Parts, Spaces
 
+CANDIDATES, AHEAD_SHARE = 16, 0.5
+BLUR = 0.03  # of the distance to the goal
+
 
 class Drawn(NamedTuple):
     """Another goal for each row of a minibatch."""
@@ -29,12 +32,22 @@ class Drawn(NamedTuple):
         return _with_goal(spaces, obs, self.achieved, self.is_used)
 
 
-def draw(replay: Replay, indices: Array, share: Array | float, key: Array) -> Drawn:
-    chance, choice = jax.random.uniform(key, (2, len(indices)), jnp.float32)
-    columns = (choice * OTHER_GOALS).astype(jnp.int32)
-    row, reward, terminated = jax.tree.map(lambda ring: ring[indices, columns], replay.goals)
+def draw(replay: Replay, candidates: Array, share: Array | float, key: Array) -> tuple[Array, Drawn]:
+    """One of each row's `candidates`, which are indices in the buffer, and another goal for it.
+
+    Where an agent seldom moves anything, most such goals were met before it acted, and teach nothing. So
+    some rows take the first candidate whose goal was still ahead.
+    """
+    chance_key, choice_key = jax.random.split(key)
+    chance = jax.random.uniform(chance_key, candidates.shape[:1], jnp.float32)
+    columns = jax.random.randint(choice_key, candidates.shape, 0, OTHER_GOALS)
+    assert replay.goals
+    is_ahead = replay.goals.is_ahead[candidates, columns] & (replay.goals.row[candidates, columns] > 0)
+    chosen = jnp.arange(len(chance)), jnp.where(chance < AHEAD_SHARE * share, is_ahead.argmax(axis=1), 0)
+    indices, column = candidates[chosen], columns[chosen]
+    row, reward, terminated, _ = jax.tree.map(lambda ring: ring[indices, column], replay.goals)
     achieved = tuple(ring[row - 1] for ring in replay.data.next_obs)
-    return Drawn((row > 0) & (chance < share), achieved, reward, terminated)
+    return indices, Drawn((row > 0) & (chance < share), achieved, reward, terminated)
 
 
 def _with_goal(spaces: Spaces, obs: Parts, reached: Parts, is_used: Array) -> Parts:
@@ -52,8 +65,20 @@ def _with_goal(spaces: Spaces, obs: Parts, reached: Parts, is_used: Array) -> Pa
 
 
 def with_both_goals(spaces: Spaces, rollout: Rollout, key: Array) -> Parts:
-    """For the normalisers, which must cover achieved goals too: half of the desired ones become those."""
-    return _with_goal(spaces, rollout.obs, rollout.obs, jax.random.bernoulli(key, shape=rollout.valid.shape))
+    """For the normalisers, which must cover achieved goals too: half of the desired ones become those.
+
+    They are blurred a little. An entry that hardly varies, such as the height of a block on a table, would
+    otherwise be magnified until it told the networks which goals are relabelled.
+    """
+    choice_key, noise_key = jax.random.split(key)
+    is_used = jax.random.bernoulli(choice_key, shape=rollout.valid.shape)
+    obs = [*_with_goal(spaces, rollout.obs, rollout.obs, is_used)]
+    reached = _with_goal(spaces, rollout.obs, rollout.obs, jnp.ones_like(is_used))
+    for _, desired in spaces.observations.goals:
+        if desired in spaces.observations.quantities:
+            distance = jnp.sqrt(jnp.square(jnp.float32(reached[desired]) - rollout.obs[desired]).mean())
+            obs[desired] += BLUR * distance * jax.random.normal(noise_key, obs[desired].shape, jnp.float32)
+    return tuple(obs)
 
 
 def outcomes(relabelling: Relabelling, normalizers: Normalizers, gamma: float) -> tuple[Array, Array, Array]:

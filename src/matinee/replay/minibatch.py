@@ -38,17 +38,19 @@ class Minibatch(NamedTuple):
 def draw_minibatch(
     replay: Replay, priorities: Priorities | None, normalizers: Normalizers, config: OffPolicy, key: Array
 ) -> Minibatch:
-    weights = jnp.float32(1)
+    weights, relabels = jnp.float32(1), config.hindsight is not None
+    count = config.batch_size * (hindsight.CANDIDATES if relabels else 1)
     if priorities is not None:
         indices, weights = priorities.sample(key, config.batch_size, config.priority_beta)
     elif config.recency is not None:
-        indices = replay.recent_indices(key, config.batch_size, config.recency)
+        indices = replay.recent_indices(key, count, config.recency)
     else:
-        indices = replay.uniform_indices(key, config.batch_size)
+        indices = replay.uniform_indices(key, count)
     spaces, num_envs, gamma = normalizers.spaces, config.rollout_shape[1], config.known_gamma
     layout, goals = spaces.observations, None
     if config.hindsight is not None:
-        goals = hindsight.draw(replay, indices, config.hindsight, jax.random.fold_in(key, 2))
+        candidates = indices.reshape(config.batch_size, -1)
+        indices, goals = hindsight.draw(replay, candidates, config.hindsight, jax.random.fold_in(key, 2))
     rows = replay.windows(
         indices,
         num_envs,

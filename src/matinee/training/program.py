@@ -158,7 +158,7 @@ def initial_state(
         jnp.zeros(config.num_envs, jnp.float32),
         blank_carry(learner),
         jax.random.wrap_key_data(key_data, impl=KEY_KIND),
-        Horizon.empty(config.num_envs),
+        Horizon.empty(config.num_envs, program.relabels),
         Hold.of(1, 1) if program.starts_warm else None,  # only its form counts, until warm_start.py sets it
     )
 

@@ -6,6 +6,7 @@ rollout carries a fixed number of the results to the replay buffer.
 
 import collections
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +20,8 @@ ROWS_PER_TRANSITION = 2  # above 1, so that the queue empties
 
 def blank_relabelling(rollout_size: int) -> Relabelling:
     shape = ROWS_PER_TRANSITION * rollout_size, OTHER_GOALS
-    return Relabelling(
-        np.zeros(shape[0], np.int32),
-        np.zeros(shape, np.int32),
-        np.zeros(shape, np.float32),
-        np.zeros(shape, bool),
-    )
+    columns = (np.zeros(shape, dtype) for dtype in (np.int32, np.float32, bool, bool))
+    return Relabelling(np.zeros(shape[0], np.int32), *columns)
 
 
 class Relabeller:
@@ -32,8 +29,8 @@ class Relabeller:
         self._task, self._rng = task, np.random.default_rng([seed, 5])
         self._rows = 0  # that have come, which numbers them
         self._episodes: dict[Hashable, dict[int, GoalStep]] = collections.defaultdict(dict)  # steps by row
-        # For each step: its row, those of its goals, and their rewards and terminations.
-        self._queue: collections.deque[tuple[int, np.ndarray, np.ndarray, np.ndarray]] = collections.deque()
+        # For each step: its row, those of its goals, and its outcomes for those.
+        self._queue: collections.deque[tuple[Any, ...]] = collections.deque()
 
     def add(self, rollout: Rollout, infos: np.ndarray, origin: Hashable = None) -> Rollout:
         """The rollout with its relabelling. Rollouts of one `origin` follow one another."""
@@ -53,12 +50,13 @@ class Relabeller:
         """The paper's "future" strategy: goals that this step or a later one achieved."""
         rows, length = np.array([*episode]), len(episode)
         later = self._rng.integers(np.arange(length)[:, None], length, (length, OTHER_GOALS))
-        rewards, terminated = self._task.relabel([*episode.values()], later)
-        self._queue.extend(zip(episode, rows[later], rewards, terminated, strict=True))
+        outcomes = self._task.relabel([*episode.values()], later)
+        self._queue.extend(zip(episode, rows[later], *outcomes, strict=True))
 
     def _take(self, rollout_size: int) -> Relabelling:
         taken = blank_relabelling(rollout_size)
         for place in range(min(len(taken.age), len(self._queue))):
-            row, goal_rows, taken.reward[place], taken.terminated[place] = self._queue.popleft()
+            row, goal_rows, *outcomes = self._queue.popleft()
+            taken.reward[place], taken.terminated[place], taken.is_ahead[place] = outcomes
             taken.age[place], taken.goal_age[place] = self._rows - row, self._rows - goal_rows
         return taken

@@ -135,7 +135,9 @@ def _first_state(job: Job, policy: Policy, data: Demonstrations, played: int) ->
         given = hyperparameters, packed, rollouts, np.int32(count)
         packed = program.compile(_store, (), given, device, donated=[1])(*given)
     state = packed.unpack_on_host()._replace(hold=Hold.of(max(config.steps - played, 1), config.rollout_size))
-    if job.start and job.start.policy:  # which has had time to learn from distant effects
+    if (
+        job.start and job.start.policy and not program.relabels
+    ):  # which has had time to learn from distant effects
         state = state._replace(horizon=state.horizon._replace(steps=jnp.float32(STEPS_TO_USUAL)))
     if not has_replay:
         return state
