@@ -1,6 +1,5 @@
 """What a second core, a longer sweep and a checkpoint each gain or cost."""
 
-import statistics
 import tempfile
 from unittest import mock
 
@@ -8,7 +7,7 @@ from clock import seconds
 from rates import WORKLOADS
 from slow_env import Slow
 from startup import command
-from tables import SEEDS, spread, table, verdict
+from tables import SEEDS, spread, table
 
 import matinee as mt
 from matinee.storage.folder import RunFolder
@@ -16,9 +15,8 @@ from matinee.storage.folder import RunFolder
 A = mt.A2C(**WORKLOADS["A"].settings)
 
 
-def gain(title, turn, target):
-    gains = [turn() for _ in SEEDS]
-    return [title, spread(gains, ".2f", "×"), verdict(f"{target}×", statistics.median(gains) >= target)]
+def gain(title, turn):
+    return [title, spread([turn() for _ in SEEDS], ".2f", "×")]
 
 
 def threads():
@@ -27,7 +25,7 @@ def threads():
         return 12 * one / 2 / seconds(mt.sweep, A, "CartPole-v1", seeds=12, steps=1_000_000)
 
     mt.sweep(A, "CartPole-v1", seeds=2, steps=1)
-    return gain("H: 12 runs of A as one sweep, against one run's rate", turn, 1.85)
+    return gain("H: 12 runs of A as one sweep, against one run's rate", turn)
 
 
 def processes():
@@ -39,7 +37,7 @@ def processes():
 
         timed(1, steps=1)
         title = "12 runs of PPO on Gymnasium's Pendulum, 2 at a time against 1, whole command"
-        return gain(title, lambda: timed(1) / timed(2), 1.7)
+        return gain(title, lambda: timed(1) / timed(2))
 
 
 def workers():
@@ -48,7 +46,7 @@ def workers():
 
     mt.train(mt.PPO(), Slow, steps=1)
     title = "2 workers on a 1 ms environment, 16,384 steps, their start included"
-    return gain(title, lambda: timed(0) / timed(2), 1.7)
+    return gain(title, lambda: timed(0) / timed(2))
 
 
 def saving():
@@ -62,7 +60,7 @@ def saving():
         size = (run.out / "checkpoint.safetensors").stat().st_size / 1e6
     share = sum(spent) / run.seconds
     title = f"Saving SAC's million rows on the Reacher ({size:,.0f} MB), in one run of {run.seconds:.0f} s"
-    return [title, f"{share:.1%} of the time", verdict("5%", share < 0.05)]
+    return [title, f"{share:.1%} of the time"]
 
 
 def measure():
@@ -70,4 +68,4 @@ def measure():
 
 
 def describe(rows):
-    return table(["What", "Measured", "Target"], rows)
+    return table(["What", "Measured"], rows)

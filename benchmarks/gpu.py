@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py [--device gpu] [--only ppo sac sweep]
 
-It needs nothing but the package, and prints the tables for docs/scaling.md.
+It needs nothing but the package, and prints the tables for docs/benchmarks.md.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""What `init`, `demos` and `imitate` gain, for the tables in docs/starting.md.
+"""What `init`, `demos` and `imitate` gain, for the tables in docs/results.md.
 
 python benchmarks/head_start.py [PART ...] [--seeds 0 1 2 3 4] [--parallel 2]
 
@@ -32,7 +32,7 @@ RESULTS = ROOT / "benchmarks/.results/head_start"
 sys.path.append(str(ROOT / "tests"))
 import plants  # noqa: E402
 
-PLANT_STEPS, ENOUGH = 15_000, 85
+PLANT_STEPS, POOR, ENOUGH = 15_000, 80, 85
 # Each with its algorithm, and what changes.
 CHANGES = {"Pendulum-v1": ("sac", {"g": 15.0}), "matinee/Reacher-v0": ("ppo", {"goal_size": 3.0})}
 
@@ -61,16 +61,22 @@ def gap_scale(plant):
     return lambda policy: 100 * (score(policy) - random) / (good - random)
 
 
-def sluggish_controller(plant):
-    """The plant's own, with sensors that show only a third of each departure from the usual."""
+def sluggish_controller(plant, gap):
+    """The plant's own, with sensors that show ever less of each departure from the usual, till it is poor."""
     env, seen = plant(), []
     mt.evaluate(lambda obs: seen.append(obs) or env.good_action(obs), env, episodes=20)
     usual = jax.tree.map(lambda *values: np.mean(values, axis=0), *seen)
 
     def dulled(value, mean):
-        return mean + (value - mean) / 3 if np.asarray(value).dtype.kind == "f" else value
+        return mean + (value - mean) * share if np.asarray(value).dtype.kind == "f" else value
 
-    return lambda obs: env.good_action(jax.tree.map(dulled, obs, usual))
+    def controller(obs):
+        return env.good_action(jax.tree.map(dulled, obs, usual))
+
+    share = 1 / 3
+    while gap(controller) > POOR and share > 0.01:
+        share *= 0.7
+    return controller
 
 
 def cloning(name, seed):
@@ -82,10 +88,11 @@ def cloning(name, seed):
 
 def poor_teacher(name, seed):
     plant = plants.PLANTS[name]
-    gap, teacher = gap_scale(plant), sluggish_controller(plant)
+    gap = gap_scale(plant)
+    teacher = sluggish_controller(plant, gap)
     result = {"Teacher, %": gap(teacher)}
     for label, demos in (("with", teacher), ("without", None)):
-        policies = snapshots("auto", plant, 500, steps=PLANT_STEPS, seed=seed, demos=demos)
+        policies = snapshots("auto", plant, 250, steps=PLANT_STEPS, seed=seed, demos=demos)
         reached = next((step for step, policy in policies.items() if gap(policy) >= ENOUGH), math.inf)
         result |= {f"End {label}, %": gap(policies[max(policies)]), f"Steps to {ENOUGH}% {label}": reached}
     return result

@@ -1,4 +1,4 @@
-"""Whether lanes cost return: SAC in the paper's order and in lanes, for the table in docs/algorithms.md.
+"""Whether lanes cost return: SAC in the paper's order and in lanes, for the table in docs/results.md.
 
 python benchmarks/lanes.py [--envs Ant-v5]
 """

@@ -1,4 +1,4 @@
-"""The defaults on goals, Atari, JAX suites, many agents and partial views, for the table in docs/suites.md.
+"""The defaults on goals, Atari, JAX suites, many agents and partial views, for the table in docs/results.md.
 
 python benchmarks/other_suites.py [--tasks FetchPush-v4 ...] [--seeds 0 1 2]
 
@@ -53,7 +53,7 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "FetchPush-v4": Task("auto", "FetchPush-v4", 400_000),
+    "FetchPush-v4": Task("auto", "FetchPush-v4", 200_000),
     "parking-v0": Task("auto", "parking-v0", 100_000, episodes=50),
     "Pong": Task("ppo", "ALE/Pong-v5", 3_000_000, episodes=10),
     "Breakout-MinAtar": Task("ppo", "gymnax:Breakout-MinAtar", 5_000_000),

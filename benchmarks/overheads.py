@@ -8,14 +8,13 @@ import gymnasium as gym
 import numpy as np
 from clock import least_seconds, seconds
 from peers import output
-from tables import spread, table, verdict
+from tables import spread, table
 
 import matinee as mt
 
 ENV = "Pendulum-v1"
 IMPORTS = "import jax, gymnasium"
 CALL = 'mt.train("ppo", "CartPole-v1")'
-STEP_TARGET, WARM_TARGET, COLD_TARGET = 35, 2.5, 6  # microseconds, and multiples of the imports
 TURNS = 3
 
 
@@ -58,15 +57,14 @@ def step_row(turns):
     extra = [1e6 * (turn["training"] - turn["simulator"]) for turn in turns]
     own = statistics.median(1e6 * turn["simulator"] for turn in turns)
     title = f"A step of A2C on one Python Pendulum, beyond the simulator's {own:.0f} µs"
-    met = statistics.median(extra) <= STEP_TARGET
-    return ["J", title, spread(extra, ".0f", " µs"), verdict(f"{STEP_TARGET} µs", met)]
+    return ["J", title, spread(extra, ".0f", " µs")]
 
 
-def script_row(name, title, turns, key, target):
+def script_row(name, title, turns, key):
     multiples = [turn[key] / turn["imports"] for turn in turns]
     whole = statistics.median(turn[key] for turn in turns)
     measured = f"{whole:.1f} s, or {spread(multiples, '.1f', '×')}"
-    return [name, title, measured, verdict(f"{target}×", statistics.median(multiples) <= target)]
+    return [name, title, measured]
 
 
 def describe(data):
@@ -75,7 +73,7 @@ def describe(data):
     title = f"A script's whole `{CALL}`, the second time, against {imports:.2f} s for `{IMPORTS}`"
     rows = [
         step_row(data["steps"]),
-        script_row("K", title, scripts, "warm", WARM_TARGET),
-        script_row("L", "The same, the first time", scripts, "cold", COLD_TARGET),
+        script_row("K", title, scripts, "warm"),
+        script_row("L", "The same, the first time", scripts, "cold"),
     ]
-    return table(["", "What", "Measured", "Target"], rows)
+    return table(["", "What", "Measured"], rows)

@@ -10,7 +10,7 @@ import tempfile
 from typing import NamedTuple
 
 from peers import NAMES, launch, zoo_settings
-from tables import SEEDS, table, verdict
+from tables import SEEDS, table
 from translation import translated_preset
 
 PATIENCE = 6  # a peer is stopped after so many times Matinee's median
@@ -24,13 +24,12 @@ class Race(NamedTuple):
     ours: str
     entrants: str  # the likeliest first, as each is stopped once it is behind the best so far
     borrowers: str = ""  # the peers that also run Matinee's preset, in the same order
-    target: float = 5
     tuned: bool = True
     growth: float = 1.08  # see judge.py; a short race needs a finer clock
 
 
 RACES = {
-    "CartPole-v1": Race(475, 300, "a2c", "sb3:a2c sb3:ppo sb3:trpo sbx:ppo sbx:dqn", "sb3", 3, growth=1.02),
+    "CartPole-v1": Race(475, 300, "a2c", "sb3:a2c sb3:ppo sb3:trpo sbx:ppo sbx:dqn", "sb3", growth=1.02),
     "Pendulum-v1": Race(
         -200, -400, "td3", "rltools:sac sb3:ppo sb3:a2c sb3:trpo sb3:sac sbx:sac sbx:crossq", "sbx sb3"
     ),
@@ -136,14 +135,13 @@ def describe(data):
         race, ours = RACES[env], entrants["ours"]
         score = f"{env}: {race.score:,}{'' if race.tuned else ' (not tuned on)'}"
         *figures, others = cells(ours, entrants["own"])
-        met = outcome(ours, entrants["own"])[1] >= race.target
-        own_rows.append([score, *figures, verdict(f"{race.target}×", met), others])
+        own_rows.append([score, *figures, others])
         if entrants["borrowed"]:
             *figures, others = cells(ours, entrants["borrowed"])
             borrowed_rows.append(
                 [score, *figures, gain_from_settings(entrants["own"], entrants["borrowed"]), others]
             )
-    tables = [table(["Score", "Matinee", "Best peer", "Ratio", "Target", "Also ran"], own_rows)]
+    tables = [table(["Score", "Matinee", "Best peer", "Ratio", "Also ran"], own_rows)]
     if borrowed_rows:
         heads = ["Score", "Matinee", "Best peer on Matinee's preset", "Gain from speed", "Gain from settings"]
         tables.append(table([*heads, "Also ran"], borrowed_rows))

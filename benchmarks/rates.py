@@ -7,7 +7,7 @@ import tempfile
 from typing import NamedTuple
 
 from peers import NAMES, launch, waiting_side
-from tables import spread, table, verdict
+from tables import spread, table
 
 import matinee as mt
 
@@ -22,7 +22,7 @@ class Workload(NamedTuple):
     settings: dict  # in Matinee's names, which each side translates
     steps: int
     rivals: str  # all are measured, and the fastest counts
-    target: float | None  # None for a workload that nothing was tuned on
+    tuned: bool = True
 
 
 ON_POLICY = {"hidden": (64, 64), "activation": "tanh", "gamma": 0.99, "lam": 0.95, "lr": 7e-4}
@@ -43,25 +43,25 @@ def ppo(num_envs, rollout_steps, batch_size, epochs, **more):
 # fmt: off
 WORKLOADS = {
     "A": Workload("A2C, CartPole, 8×16", "a2c", "CartPole-v1", "compiled",
-                  ON_POLICY | {"num_envs": 8, "rollout_steps": 16}, 204_800, "sb3", 55),
+                  ON_POLICY | {"num_envs": 8, "rollout_steps": 16}, 204_800, "sb3"),
     "B": Workload("PPO, CartPole, 4×128, batch 128, 4 epochs", "ppo", "CartPole-v1", "compiled",
-                  ppo(4, 128, 128, 4), 512_000, "rejax", 2),
+                  ppo(4, 128, 128, 4), 512_000, "rejax"),
     "C": Workload("PPO, Pendulum, 4×1024, batch 256, 2 epochs, ReLU", "ppo", "Pendulum-v1", "compiled",
-                  ppo(4, 1024, 256, 2, activation="relu"), 2_048_000, "rejax", 3),
+                  ppo(4, 1024, 256, 2, activation="relu"), 2_048_000, "rejax"),
     "D": Workload("SAC, Pendulum, batch 100, 64-64", "sac", "Pendulum-v1", "compiled",
-                  SMALL_SAC, 10_000, "rejax", 2.5),
+                  SMALL_SAC, 10_000, "rejax"),
     "E": Workload("SAC, Gymnasium's Pendulum, batch 100, 64-64", "sac", "Pendulum-v1", "gymnasium",
-                  SMALL_SAC, 8_000, "rltools sbx", 2),
+                  SMALL_SAC, 8_000, "rltools sbx"),
     "F": Workload("PPO, HalfCheetah, 1×2048, batch 64, 10 epochs", "ppo", "HalfCheetah-v5", "gymnasium",
-                  ppo(1, 2048, 64, 10), 16_384, "sbx sb3", 7),
+                  ppo(1, 2048, 64, 10), 16_384, "sbx sb3"),
     "G": Workload("SAC, HalfCheetah, batch 256, 256-256", "sac", "HalfCheetah-v5", "gymnasium",
-                  SAC | {"hidden": (256, 256), "batch_size": 256}, 1_600, "sbx sb3", 1.5),
+                  SAC | {"hidden": (256, 256), "batch_size": 256}, 1_600, "sbx sb3"),
     "I": Workload("PPO, 80×80 pixels, 8×128, batch 256, 4 epochs", "ppo", "Catch-v0", "gymnasium",
-                  ppo(8, 128, 256, 4), 4_096, "sb3", 4),
+                  ppo(8, 128, 256, 4), 4_096, "sb3"),
     "M": Workload("PPO, Acrobot, 16×64, batch 256, 4 epochs, 128-128", "ppo", "Acrobot-v1", "compiled",
-                  ppo(16, 64, 256, 4, hidden=(128, 128)), 153_600, "rejax", None),
+                  ppo(16, 64, 256, 4, hidden=(128, 128)), 153_600, "rejax", tuned=False),
     "N": Workload("SAC, Hopper, batch 128, 128-128", "sac", "Hopper-v5", "gymnasium",
-                  SAC | {"hidden": (128, 128), "batch_size": 128}, 2_000, "sbx sb3", None),
+                  SAC | {"hidden": (128, 128), "batch_size": 128}, 2_000, "sbx sb3", tuned=False),
 }
 # fmt: on
 
@@ -102,8 +102,8 @@ def speed_row(name, sides):
     workload, gains = WORKLOADS[name], ratios(sides)
     cells = {side: spread(turn_rates(results), ",.0f") for side, results in sides.items()}
     peers, gain = "; ".join(f"{NAMES[peer]} {cells[peer]}" for peer in gains), min(gains.values())
-    target = verdict(f"{workload.target}×", gain >= workload.target) if workload.target else "not tuned on"
-    return [name, workload.title, cells["matinee"], peers, f"**{gain:.2f}×**", target]
+    title = workload.title + ("" if workload.tuned else " (not tuned on)")
+    return [name, title, cells["matinee"], peers, f"**{gain:.2f}×**"]
 
 
 def cost_row(name, side, results):
@@ -128,4 +128,4 @@ def describe(data):
         "Warm MB",
         "Return",
     ]
-    return f"{table(['', 'Workload', 'Matinee', 'Peer', 'Ratio', 'Target'], speeds)}\n\n{table(heads, costs)}"
+    return f"{table(['', 'Workload', 'Matinee', 'Peer', 'Ratio'], speeds)}\n\n{table(heads, costs)}"

@@ -1,4 +1,4 @@
-"""Train the presets, and print their returns for the table in docs/algorithms.md.
+"""Train the presets, and print their returns for the table in docs/results.md.
 
     python benchmarks/returns.py [--algorithms ppo sac] [--envs Hopper-v5] [--seeds 3]
 

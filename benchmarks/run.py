@@ -1,4 +1,4 @@
-"""Time Matinee beside its peers, and write the tables of docs/speed.md and the README's chart.
+"""Time Matinee beside its peers, and write the tables of docs/benchmarks.md and the README's chart.
 
 The first run installs the peers into benchmarks/.peers, apart from the project. It needs Linux, a C++
 compiler and Debian's libopenblas-dev. Run nothing else meanwhile. To measure only some things again:
@@ -25,14 +25,14 @@ RESULTS, DOCS = HERE / ".results", HERE.parent / "docs"
 
 def write_docs(results):
     """Each part's tables go between two comments that bear its name."""
-    page = (DOCS / "speed.md").read_text()
+    page = (DOCS / "benchmarks.md").read_text()
     for part, data in results.items():
         if f"<!-- {part} -->" not in page:
-            sys.exit(f"docs/speed.md has no <!-- {part} -->. Add it, and run again with a bare --only.")
+            sys.exit(f"docs/benchmarks.md has no <!-- {part} -->. Add it, and run again with a bare --only.")
         before, _, after = re.split(f"<!-- /?{part} -->", page)
         tables = importlib.import_module(part).describe(data)
         page = f"{before}<!-- {part} -->\n\n{tables}\n\n<!-- /{part} -->{after}"
-    (DOCS / "speed.md").write_text(page)
+    (DOCS / "benchmarks.md").write_text(page)
     if {"rates", "races"} <= results.keys():
         importlib.import_module("chart").draw(
             results["rates"], results["races"], DOCS / "images" / "speed.png"

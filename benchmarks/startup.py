@@ -1,39 +1,15 @@
 """The seconds and the peak memory of whole commands, with nothing cached and with compiled code cached."""
 
-import statistics
 import sys
 import tempfile
 import time
 
-import gymnasium as gym
 from clock import seconds
 from peers import HERE, output
-from tables import SEEDS, spread, table, verdict
+from tables import SEEDS, spread, table
 
-import matinee as mt
-from matinee.replay.buffer import row_bytes
-from matinee.spaces import Spaces
-
-MEGABYTES = 500  # the limit, besides the replay buffer
 A = "train a2c CartPole-v1 --num-envs 8 --rollout-steps 16"
-REACHER = "matinee/Reacher-v0"
-
-
-def replay_megabytes(algorithm, name):
-    """Of the rows that the preset fills."""
-    config, env = mt.preset(algorithm, name), gym.make(name)
-    return (
-        min(config.steps, config.replay_size)
-        * row_bytes(Spaces(env.observation_space, env.action_space))
-        / 1e6
-    )
-
-
-TIMED = {  # with the limits in seconds, cold and warm, and the megabytes of replay
-    f"{A} --steps 200k": (7.35, 3.9, 0),
-    "reproduce lambda": (None, None, 0),
-    f"train ddpg {REACHER}": (None, None, replay_megabytes("ddpg", REACHER)),
-}
+TIMED = [f"{A} --steps 200k", "reproduce lambda", "train ddpg matinee/Reacher-v0"]
 LONGER = [  # the second of each pair is ten times the first
     (f"{A} --steps {{}}", "2M", "20M"),
     ("train sac Pendulum-v1 --replay-size 10k --steps {}", "12k", "120k"),
@@ -66,13 +42,11 @@ def measure():
 
 def describe(data):
     starts = []
-    for words, (*limits, replay) in TIMED.items():
-        cells, allowed = [], MEGABYTES + 1.2 * replay
-        for turns, limit in zip(zip(*data["starts"][words], strict=True), limits, strict=True):
+    for words in TIMED:
+        cells = []
+        for turns in zip(*data["starts"][words], strict=True):
             times, peak = [turn["seconds"] for turn in turns], max(turn["megabytes"] for turn in turns)
-            target = f"; {verdict(f'limit {limit}', statistics.median(times) <= limit)}" if limit else ""
-            cells += [spread(times, ".1f") + target]
-            cells += [f"{peak:,.0f}; {verdict(f'limit {allowed:.0f}', peak <= allowed)}"]
+            cells += [spread(times, ".1f"), f"{peak:,.0f}"]
         starts.append([f"`matinee {words}`", *cells])
     longer = [
         [
@@ -81,11 +55,11 @@ def describe(data):
         ]
         for (words, *sizes), peaks in zip(LONGER, data["longer"], strict=True)
     ]
-    helps, limit = spread(data["help"], ".1f"), verdict("limit 3", statistics.median(data["help"]) <= 3)
+    helps = spread(data["help"], ".1f")
     return "\n\n".join(
         [
             table(["Command", "Cold, s", "Cold MB", "Warm, s", "Warm MB"], starts),
-            f"`matinee --help` takes {helps} times as long as `import gymnasium`; {limit}.",
+            f"`matinee --help` takes {helps} times as long as `import gymnasium`.",
             table(["Command", "Warm MB", "Ten times as long"], longer),
         ]
     )

@@ -1,4 +1,4 @@
-"""`auto` on its suite of tasks, and the ablation of its parts, for the tables in docs/algorithms.md.
+"""`auto` on its suite of tasks, and the ablation of its parts, for the tables in docs/results.md.
 
 python benchmarks/suite.py [--ablation [VARIANT ...]] [--tasks Ant-v5 ...] [--seeds 0 1 2] [--parallel 2]
 python benchmarks/suite.py --show   # the table and the figure so far, while it runs

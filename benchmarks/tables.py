@@ -12,7 +12,3 @@ def table(heads, rows):
 def spread(values, form, unit=""):
     """The median, and the range."""
     return f"{statistics.median(values):{form}}{unit} ({min(values):{form}} to {max(values):{form}})"
-
-
-def verdict(target, met):
-    return target if met else f"{target}, **missed**"

@@ -1,11 +1,13 @@
 """Your own Gymnasium environment, in its own units.
 
 matinee check examples/room.py:Room
-matinee train sac examples/room.py:Room --steps 15k --log-info kwh:sum
+matinee train auto examples/room.py:Room --steps 10k --log-info kwh:sum
+python examples/room.py   # the same from Python, which also draws room.png
 """
 
 import gymnasium as gym
 import numpy as np
+from matplotlib.figure import Figure
 
 
 class Room(gym.Env):
@@ -32,10 +34,32 @@ class Room(gym.Env):
         return np.array([self.inside, self.outside]), reward, False, truncated, {"kwh": watts / 6000}
 
 
+def draw_mornings(policy, path):
+    """The temperature and the heater in the first six hours of a cold room, in three kinds of weather."""
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    warmth, heater = figure.subplots(1, 2)
+    for outside in (-10, 0, 10):
+        room, rows = Room(), []
+        room.reset()
+        room.inside, room.outside = 16.0, outside
+        for step in range(37):
+            action = policy([room.inside, room.outside])
+            rows.append((step / 6, room.inside, action[0]))
+            room.step(action)
+        hours, inside, watts = np.transpose(rows)
+        warmth.plot(hours, inside, label=f"{outside} °C outside")
+        heater.plot(hours, watts)
+    warmth.axhline(21, color="0.3", ls="--", lw=1)
+    warmth.set(xlabel="hours", ylabel="room, °C")
+    heater.set(xlabel="hours", ylabel="heater, W", ylim=(0, 5200))
+    warmth.legend(frameon=False)
+    figure.savefig(path, dpi=100)
+
+
 if __name__ == "__main__":
     import matinee as mt
 
-    run = mt.train("ppo", Room, steps=50_000, log_info=["kwh:sum"])
+    run = mt.train("auto", Room, steps=10_000, log_info=["kwh:sum"])
     print(run, f"\nThe last day took {run.episodes.info['kwh:sum'][-1]:.0f} kWh.")
-    print(f"At 19 °C, with -5 °C outside, it heats with {run.policy([19, -5])[0]:.0f} W.")
+    draw_mornings(run.policy, "room.png")
     assert mt.evaluate(run.policy, Room, episodes=10).mean > -100

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 from matinee.config.base import Config
+from matinee.config.criterion import Criterion
 from matinee.config.off_policy import D4PG, DDPG, SAC, TD3
 from matinee.config.on_policy import A2C, PPO, TNPG, TRPO
 from matinee.errors import EnvError, MatineeError, RunError, UsageError
@@ -56,10 +57,10 @@ _LAZY = {
 
 __all__ = [
     "A2C", "D4PG", "DDPG", "PPO", "SAC", "TD3", "TNPG", "TRPO",
-    "CompiledEnv", "Config", "EnvError", "Evaluation", "Learner", "MatineeError", "Policy", "Report", "Run",
-    "RunError", "Study", "Tuning", "UsageError", "__version__", "actor_critic_loss", "bootstrap_truncated",
-    "check", "compute_gae", "evaluate", "export", "imitate", "load", "normalize_advantages", "preset",
-    "report", "resume", "sweep", "td_errors", "train", "tune", "watch",
+    "CompiledEnv", "Config", "Criterion", "EnvError", "Evaluation", "Learner", "MatineeError", "Policy",
+    "Report", "Run", "RunError", "Study", "Tuning", "UsageError", "__version__", "actor_critic_loss",
+    "bootstrap_truncated", "check", "compute_gae", "evaluate", "export", "imitate", "load",
+    "normalize_advantages", "preset", "report", "resume", "sweep", "td_errors", "train", "tune", "watch",
 ]  # fmt: skip
 
 gymnasium.register(

@@ -6,7 +6,6 @@ from plants import PLANTS, gap_closed
 import matinee as mt
 from matinee.config.catalog import ALGORITHMS
 from matinee.experiments.reproductions import lambda_study
-from matinee.experiments.reproductions.reacher_study import scores, solved_at
 from matinee.experiments.reproductions.settings import LAMBDA_STUDY
 
 pytestmark = [pytest.mark.learning]
@@ -60,21 +59,20 @@ def test_ppo_learns_half_cheetah():
 
 
 def test_ddpg_solves_the_reacher_early_and_stays_there(ddpg_reacher):
-    series = scores(ddpg_reacher.episodes)
-    assert solved_at(series) <= 110
-    assert series[-10:].min() >= 37
+    assert ddpg_reacher.solved_at <= 110
+    assert ddpg_reacher.scores[-10:].min() >= 37
 
 
 @pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "ddpg"])
 def test_the_reacher_is_solved(name):
     def solved(run):
-        return solved_at(scores(run.episodes)) is not None
+        return run.solved_at is not None
 
     assert solved(mt.train(name, "matinee/Reacher-v0", callback=solved))
 
 
-def test_the_lambda_study_shows_its_pattern():
-    study = lambda_study.run_study(LAMBDA_STUDY, None, seeds=3, verbose=False)
+def test_the_lambda_study_shows_its_pattern(tmp_path):
+    study = lambda_study.run_study(LAMBDA_STUDY, None, seeds=3, out=tmp_path)
     curves = {runs[0].config.lam: lambda_study.curves(runs) for runs in lambda_study.by_label(study).values()}
     steps = curves[0][0].x
     score = {lam: returns.rows.mean(axis=0) for lam, (returns, _) in curves.items()}

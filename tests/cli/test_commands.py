@@ -164,6 +164,7 @@ def test_reproduce_lambda_takes_variations(capsys):
     assert (status, len(out.splitlines())) == (0, 1)
     assert "entropy_coef=0.05" in out
     assert Path("plots/a2c_lambda.png").exists()
+    assert len([*Path("plots/runs/lambda").glob("*/seed-*/policy.safetensors")]) == 4
 
 
 @pytest.mark.learning
@@ -172,9 +173,12 @@ def test_reproduce_reacher_says_what_was_not_solved(capsys):
         capsys, "reproduce reacher --attempts 2 --algorithms a2c --episodes 2 --hidden 8x8"
     )
     assert status == 0
-    assert [line.split(",")[0] for line in out.splitlines()[:2]] == ["attempt 2", "A2C preset"]
+    assert [line.split(",")[0] for line in out.splitlines()[:4:2]] == ["attempt 2", "A2C preset"]
     assert out.count("not solved in 2 episodes") == 2
     assert Path("reacher.png").exists()
+    for folder in out.splitlines()[1:4:2]:
+        left = {file.name for file in Path(folder.strip()).iterdir()}
+        assert {"policy.safetensors", "curve.png", "outcome.json"} <= left
 
 
 def test_eval_uses_the_arguments_that_the_run_had(capsys):

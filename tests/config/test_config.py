@@ -89,7 +89,7 @@ def test_a_preset_follows_other_sizes():
 
 def test_a_budget_within_the_warm_up_is_pointed_out():
     with pytest.warns(UserWarning, match="nothing is learned"):
-        mt.SAC(steps=500).resolve(None)
+        mt.train(mt.SAC(steps=500), "Pendulum-v1", callback=lambda run: True)
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)

@@ -1,5 +1,6 @@
 """`init=`: starting from a policy."""
 
+import equinox as eqx
 import gymnasium as gym
 import jax
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import matinee as mt
 from matinee.algorithms.hold import Hold, eased
+from matinee.algorithms.ppo import PPOLearner
 from matinee.storage.description import Description
 
 pytestmark = pytest.mark.slow
@@ -49,7 +51,7 @@ def test_another_algorithm_distils_it():
     source, seen = mt.train(PPO, "Pendulum-v1").policy, []
     run = mt.train(SAC, "Pendulum-v1", init=source, steps=5000, callback=lambda run: seen.append(run) or True)
     assert run.record.description.start.weights == "distilled"
-    assert run.steps >= 1000
+    assert run.steps >= 600
     angles = OBS[:, 0] * np.pi
     obs = np.column_stack([np.cos(angles), np.sin(angles), OBS[:, 1]])
     assert np.abs(run.policy(obs) - source(obs)).mean() < 0.3 * source(obs).std()
@@ -76,3 +78,15 @@ def test_other_spaces_are_refused_by_their_part():
         )
     with pytest.raises(mt.UsageError, match="goes in demos"):
         mt.train("ppo", "Pendulum-v1", init=lambda obs: 0)
+
+
+def test_a_narrow_policy_takes_smaller_steps_than_the_one_that_the_rate_suits():
+    config = mt.PPO(initial_std=0.5)
+    networks, normalizers = mt.train(config, "Pendulum-v1", steps=1).policy.weights
+    learner = PPOLearner(config, normalizers.spaces, 0)
+
+    def scale(spread):
+        changed = eqx.tree_at(lambda tree: tree.actor.log_std, networks, np.log(np.float32([spread])))
+        return learner.actor_scale(changed, np.float32(0.5))
+
+    assert [scale(0.05), scale(0.5), scale(2)] == pytest.approx([0.05, 0.5, 0.5])

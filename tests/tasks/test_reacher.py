@@ -8,8 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import matinee as mt
 from matinee.experiments.reproductions import reacher_study
-from matinee.experiments.reproductions.reacher_study import scores, solved_at
-from matinee.storage.episodes import Episodes
 
 pytestmark = pytest.mark.optimized
 
@@ -108,21 +106,9 @@ def test_a_bad_argument_is_named():
         mt.train("ddpg", ID, env_kwargs={"goal_size": -1})
 
 
-def test_the_study_goes_on_without_a_config_whose_runs_all_failed(monkeypatch):
+def test_the_study_goes_on_without_a_config_whose_runs_all_failed(monkeypatch, tmp_path):
     configs = reacher_study.choose([4], ["ppo"], None)
-    survivor = types.SimpleNamespace(config=configs["PPO preset"])
+    survivor = types.SimpleNamespace(config=configs["PPO preset"], out=tmp_path)
+    monkeypatch.setattr(reacher_study.run_files, "plot", lambda *_: None)
     monkeypatch.setattr(reacher_study, "sweep", lambda *_, **__: types.SimpleNamespace(runs=[survivor]))
-    assert reacher_study.run_study(configs, 1, False) == {"PPO preset": [survivor]}
-
-
-def test_a_score_is_the_mean_over_the_arms():
-    steps = np.array([2002, 2002, 4004, 4004])
-    assert scores(Episodes(steps, np.array([1.0, 3, 10, 30]), steps, steps)).tolist() == [2, 20]
-
-
-@pytest.mark.parametrize(
-    ("series", "expected"),
-    [([40] * 99, None), ([30] * 150, 100), ([0] * 50 + [40] * 100, 125), ([29] * 200, None)],
-)
-def test_solving_needs_a_full_window_and_is_dated_by_its_last_episode(series, expected):
-    assert solved_at(np.array(series, float)) == expected
+    assert reacher_study.run_study(configs, ID, 1, tmp_path) == {"PPO preset": [survivor]}

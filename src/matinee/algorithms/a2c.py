@@ -40,7 +40,8 @@ class A2CLearner(OnPolicyLearner[A2C], config=A2C):
         networks, moments, grad_norm = adam_step(
             state.networks, state.moments, grads, config.lr * context.lr_scale, config.max_grad_norm
         )
-        networks = networks.replace(actor=eased(state.networks.actor, networks.actor, context.actor_scale))
+        scale = self.actor_scale(state.networks, context.actor_scale)
+        networks = networks.replace(actor=eased(state.networks.actor, networks.actor, scale))
         log_ratios = networks(batch.features, batch.past)[0].log_prob(batch.action) - batch.log_prob
         metrics |= loss_metrics(loss) | {"kl": estimate_kl(log_ratios, batch.valid), "grad_norm": grad_norm}
         return OnPolicyState(networks, moments), metrics

@@ -13,6 +13,7 @@ from jax import Array
 HELD_SHARE, RELEASE_SHARE = 0.1, 0.3  # of the budget, or of so many steps if that is less:
 LONGEST = 200_000
 LEAST_ROLLOUTS = 2
+BRIEF = 0.2  # of those lengths
 
 
 class Hold(NamedTuple):
@@ -20,10 +21,10 @@ class Hold(NamedTuple):
     release_steps: Array
 
     @classmethod
-    def of(cls, budget: int, rollout_size: int) -> Self:
-        budget = min(budget, LONGEST)
-        held = max(HELD_SHARE * budget, LEAST_ROLLOUTS * rollout_size)
-        return cls(jnp.float32(-held), jnp.float32(RELEASE_SHARE * budget))
+    def of(cls, budget: int, rollout_size: int, is_brief: bool = False) -> Self:
+        span = min(budget, LONGEST) * (BRIEF if is_brief else 1)
+        held = max(HELD_SHARE * span, LEAST_ROLLOUTS * rollout_size)
+        return cls(jnp.float32(-held), jnp.float32(RELEASE_SHARE * span))
 
     def after(self, transitions: Array) -> Hold:
         return self._replace(steps=self.steps + transitions)

@@ -121,6 +121,17 @@ class OnPolicyLearner[ConfigT: OnPolicy](Learner[ConfigT, OnPolicyState]):
         )._replace(normalizers=normalizers if self.takes_pieces else None)
         return samples, {"explained_variance": explained_variance(values, targets, rollout.valid)}
 
+    def actor_scale(self, networks: ActorCritic, scale: Array | None) -> Array | None:
+        """With `init` or `demos`, the share of each Adam step that the actor takes.
+
+        The learning rate suits a policy as wide as `initial_std`. The same step would change a narrower one
+        beyond recognition, so it shrinks with the spread.
+        """
+        if scale is None or not self.spaces.actions.num_amounts:
+            return scale
+        spread = jnp.exp(jnp.mean(networks.actor.log_std))
+        return scale * jnp.minimum(spread / self.config.initial_std, 1)
+
     def _read(
         self, networks: ActorCritic, rollout: Rollout, normalizers: Normalizers
     ) -> tuple[Array, Array | None]:

@@ -21,7 +21,7 @@ from matinee.algorithms.on_policy import (
 from matinee.algorithms.optimizer import Moments, adam_step, join_moments, split_moments
 from matinee.algorithms.pieces import mean_in_pieces
 from matinee.config.on_policy import PPO
-from matinee.networks.actor_critic import ActorCritic
+from matinee.networks.actor_critic import ActorCritic, ValueCritic
 from matinee.ops.losses import clipped_objective, joint_loss
 from matinee.ops.statistics import masked_mean
 
@@ -32,6 +32,13 @@ class Trained(NamedTuple):
     weights: PyTree
     moments: Moments
     metrics: Metrics  # of each minibatch
+
+
+def with_actor_eased(before: PyTree, after: PyTree, scale: Array | None) -> PyTree:
+    """Of an actor, a critic or both, only the actor is held back (hold.py)."""
+    if isinstance(after, ActorCritic):
+        return after.replace(actor=eased(before.actor, after.actor, scale))
+    return after if isinstance(after, ValueCritic) else eased(before, after, scale)
 
 
 class PPOLearner(MinibatchLearner[PPO], config=PPO):
@@ -66,6 +73,7 @@ class PPOLearner(MinibatchLearner[PPO], config=PPO):
     ) -> Trained:
         """`epochs` passes over the rollout, with a gradient step for `weights` on each minibatch."""
         rate, max_grad_norm = self.config.lr * epochs.lr_scale, self.config.max_grad_norm
+        scale = self.actor_scale(networks_with(weights), epochs.actor_scale)
 
         def minibatch_step(
             carried: tuple[PyTree, Moments], rows: Array
@@ -79,8 +87,8 @@ class PPOLearner(MinibatchLearner[PPO], config=PPO):
                 grads, metrics = mean_in_pieces(gradient, epochs.samples, rows)
             else:
                 grads, metrics = gradient(epochs.samples.take(rows))
-            weights, moments, grad_norm = adam_step(weights, moments, grads, rate, max_grad_norm)
-            return (weights, moments), metrics | {"grad_norm": grad_norm}
+            stepped, moments, grad_norm = adam_step(weights, moments, grads, rate, max_grad_norm)
+            return (with_actor_eased(weights, stepped, scale), moments), metrics | {"grad_norm": grad_norm}
 
         (weights, moments), metrics = jax.lax.scan(minibatch_step, (weights, moments), epochs.minibatches)
         return Trained(weights, moments, metrics)
@@ -100,7 +108,6 @@ class PPOLearner(MinibatchLearner[PPO], config=PPO):
         networks, moments, metrics = self.run_epochs(
             state.networks, state.moments, epochs, lambda whole: whole
         )
-        networks = networks.replace(actor=eased(state.networks.actor, networks.actor, epochs.actor_scale))
         return OnPolicyState(networks, moments), epochs.metrics | jax.tree.map(jnp.mean, metrics)
 
     # An actor and a critic that share no weights are trained apart, each clipped by its own gradient's norm.
@@ -131,8 +138,7 @@ class PPOLearner(MinibatchLearner[PPO], config=PPO):
     def join(
         self, state: OnPolicyState, work: Epochs, actor: Trained, critic: Trained
     ) -> tuple[OnPolicyState, Metrics]:
-        actor_weights = eased(state.networks.actor, actor.weights, work.actor_scale)
-        networks = state.networks.replace(actor=actor_weights, critic=critic.weights)
+        networks = state.networks.replace(actor=actor.weights, critic=critic.weights)
         grad_norm = jnp.hypot(actor.metrics["grad_norm"], critic.metrics["grad_norm"])
         metrics = jax.tree.map(jnp.mean, actor.metrics | critic.metrics | {"grad_norm": grad_norm})
         return OnPolicyState(networks, join_moments(actor.moments, critic.moments)), work.metrics | metrics

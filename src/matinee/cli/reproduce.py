@@ -11,11 +11,11 @@ from matinee.config.catalog import ALGORITHMS
 from matinee.config.on_policy import A2C
 from matinee.config.settings import settings_of
 from matinee.errors import UsageError
-from matinee.experiments.reproductions.settings import LAMBDA_STUDY, REACHER_ATTEMPTS, UNAIDED
+from matinee.experiments.reproductions.settings import LAMBDA_STUDY, REACHER, REACHER_ATTEMPTS, UNAIDED
 
 
 def _declare_study(parser: Parser, seeds: int) -> None:
-    parser.add("--out", "Where the plot goes. Default: here.", "DIR", default=".")
+    parser.add("--out", "Where the plot goes, and the runs under runs/. Default: here.", "DIR", default=".")
     parser.add_number("--seeds", f"How many, from 0. Default: {seeds}.", default=seeds)
     parser.add_json()
 
@@ -33,19 +33,20 @@ def lambda_(arguments: Namespace) -> None:
     config, grid = LAMBDA_STUDY.replace(**arguments.settings), read_grid(arguments.grid, A2C)
     if "lam" in arguments.settings and not grid:
         grid = {"lam": [config.lam]}
-    path = _plot_path(arguments.out, "a2c_lambda.png")
-    study = lambda_study.run_study(config, grid, arguments.seeds, verbose=True)
+    path, runs = _paths(arguments.out, "a2c_lambda.png", "lambda")
+    study = lambda_study.run_study(config, grid, arguments.seeds, runs)
     lambda_study.plot(study, path)
     finals = lambda_study.final_returns(study)
     if arguments.json:
-        print(json.dumps({"plot": str(path), "final_returns": finals}))
+        print(json.dumps({"plot": str(path), "out": str(runs), "final_returns": finals}))
     else:
         scores = ", ".join(f"{label}: {statistics.fmean(seeds):.0f}" for label, seeds in finals.items())
-        print(f"Mean return in the last tenth of training: {scores}. Saved {path}")
+        print(f"Mean return in the last tenth of training: {scores}. Saved {path}, and the runs in {runs}")
 
 
 def declare_reacher(parser: Parser) -> None:
     _declare_study(parser, seeds=1)
+    parser.add("--env", "A Unity build, as unity:PATH. Default: the simulator.", "ENV", default=REACHER)
     about = "Udacity's attempts to run. Default: 4, or none with --algorithms."
     parser.add("--attempts", about, nargs="*", type=int, choices=REACHER_ATTEMPTS)
     about = "Presets to run. Default: ddpg."
@@ -71,25 +72,25 @@ def reacher(arguments: Namespace) -> None:
     if arguments.hidden is not None:
         changes["hidden"] = arguments.hidden
     configs = reacher_study.choose(numbers, algorithms, arguments.episodes, **changes)
-    path = _plot_path(arguments.out, "reacher.png")
+    path, runs = _paths(arguments.out, "reacher.png", "reacher")
     if {1, 3} & set(numbers):
         print(
             "Attempts 1 and 3 make 20 updates at every step. For 200 episodes on a CPU, each takes hours at "
             "400x300, and about ten minutes with --hidden 64x64.",
             file=sys.stderr,
         )
-    results = reacher_study.run_study(configs, arguments.seeds, verbose=True)
+    results = reacher_study.run_study(configs, arguments.env, arguments.seeds, runs)
     reacher_study.plot(results, path)
-    outcomes = [reacher_study.Summary.of(label, run) for label, runs in results.items() for run in runs]
+    outcomes = [reacher_study.Summary.of(label, run) for label, found in results.items() for run in found]
     if arguments.json:
         print(json.dumps({"plot": str(path), "runs": [vars(outcome) for outcome in outcomes]}))
     else:
         print(*outcomes, f"Saved {path}", sep="\n")
 
 
-def _plot_path(out: str, name: str) -> Path:
-    """Make the folder before training, so that a bad one costs no time."""
+def _paths(out: str, plot: str, study: str) -> tuple[Path, Path]:
+    """Of the plot and of the runs. The folder is made before training, so that a bad one costs no time."""
     from matinee.storage.files import as_path, make_folder
 
     make_folder(folder := as_path("--out", out))
-    return folder / name
+    return folder / plot, folder / "runs" / study

@@ -100,7 +100,8 @@ def _saying_what_is_kept(out: Path, own_code: list[str]) -> Iterator[None]:
 
 def _print(run: mt.Run, out: Path, as_json: bool) -> None:
     if as_json:
-        print(json.dumps({"out": str(out), "steps": run.steps, "seconds": run.seconds}))
+        solved = {"solved_at": run.solved_at} if run.env.criterion else {}
+        print(json.dumps({"out": str(out), "steps": run.steps, "seconds": run.seconds} | solved))
         return
     if run.best_policy:
         pairs = zip(run.evaluations["mean"], run.evaluations["step"], strict=True)

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from matinee.aliases import Json
+from matinee.config.criterion import Criterion
 from matinee.errors import NotNamed, UsageError
 
 JAX_SUITES = ("gymnax", "brax", "playground", "jumanji", "navix")  # whose ids are written `suite:ID`
@@ -27,6 +28,7 @@ class EnvRecord:
     content: str | None = None  # a hash of its code and its arguments' whole values. Format 1 has none.
     eval_content: str | None = None
     wrappers: tuple[str, ...] = ()  # their names
+    criterion: Criterion | None = None
 
     def stored(self) -> Self:
         """With only the arguments that a file can give back exactly."""
@@ -41,6 +43,8 @@ class EnvRecord:
         fields = {name: value for name, value in vars(stored).items() if value is not None}
         if not self.wrappers:
             del fields["wrappers"]
+        if self.criterion:
+            fields["criterion"] = dataclasses.asdict(self.criterion)
         plain = {name: value for name, value in stored.kwargs.items() if _fits_toml(value)}
         literals = {name: repr(value) for name, value in stored.kwargs.items() if name not in plain}
         return fields | {"kwargs": plain} | ({"literal_kwargs": literals} if literals else {})
@@ -63,6 +67,8 @@ class EnvRecord:
         if not isinstance(fields.get("wrappers", []), list | tuple):
             raise ValueError("wrappers must be a list of names")
         fields["wrappers"] = tuple(map(str, fields.get("wrappers", ())))
+        if "criterion" in fields:
+            fields["criterion"] = Criterion(**fields["criterion"])
         return cls(**fields)
 
     def is_the_same(self, other: EnvRecord) -> bool:

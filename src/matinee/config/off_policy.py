@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-import warnings
 from typing import Any, ClassVar, Literal, Self
 
 from matinee.aliases import Json
@@ -142,9 +141,6 @@ class OffPolicy(Config):
             )
 
     def resolve(self, own_count: int | None) -> Self:
-        if self.steps <= self.warmup_steps:
-            message = f"steps is within warmup_steps, {self.warmup_steps:,}, so nothing is learned."
-            warnings.warn(message, stacklevel=3)
         return super().resolve(own_count).replace(lane_updates=self.block_size)
 
 

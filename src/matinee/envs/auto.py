@@ -98,7 +98,9 @@ def _for_ppo(source: Source, steps: int, num_envs: int, given: Mapping[str, Any]
 def _for_sac(
     source: Source, spaces: Spaces, steps: int, given: Mapping[str, Any], reasons: list[str]
 ) -> Json:
-    replay_ratio = min(math.sqrt(ONE_UPDATE_A_STEP / steps), MOST_REPLAY_RATIO)
+    relabels = has_goals(source.first, spaces) and given.get("hindsight") != 0
+    # Each step then stands for many, one for each goal.
+    replay_ratio = min(math.sqrt(ONE_UPDATE_A_STEP / steps) * (2 if relabels else 1), MOST_REPLAY_RATIO)
     replay_ratio = max(round(replay_ratio / (4 if spaces.observations.images else 1), 2), 0.01)
     if "replay_ratio" not in given:
         reasons.append(f"{replay_ratio:g} updates a step, for this budget")
@@ -119,9 +121,9 @@ def _for_sac(
         "tau": min(max(round(TAU_PER_STEP / replay_ratio, 3), LEAST_TAU), MOST_TAU),
         "target_entropy": -0.5,
     }
-    if has_goals(source.first, spaces) and given.get("hindsight") != 0:
+    if relabels:
         # Old steps serve other goals as well as new ones do, and an agent must first chance to move things.
-        settings |= {"n_step": 1, "recency": None, "target_entropy": 0.2}
+        settings |= {"n_step": 1, "recency": None, "target_entropy": 0.2, "batch_size": 256}
         settings["warmup_steps"] = max(settings["warmup_steps"], min(steps // 40, 10_000))
         reasons.append("hindsight, even replay and wide exploration, as the environment has goals")
     elif source.signals.is_sparse:

@@ -39,6 +39,8 @@ class CompiledEnv(eqx.Module):
     - `truncated(state)`: whether the episode is cut short here, though the task would go on.
     - `info(state)`: a dictionary of numbers, for `log_info` and the success rate.
     - `render(state)`: an RGB image, for `watch`. This one is given NumPy arrays, and is not compiled.
+
+    An attribute `criterion` says when it counts as solved, and `critic_only` is that setting's default.
     """
 
     if TYPE_CHECKING:

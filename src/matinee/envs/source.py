@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from matinee.config.criterion import declared_by
 from matinee.config.env_record import EnvRecord, callable_name, is_plain_id
 from matinee.config.settings import Setting
 from matinee.envs import making, naming, wrapping
@@ -280,7 +281,9 @@ def open_env(
         kind = "atari" if isinstance(first, AtariGames) else kind
         spec = gym.registry.get(name) or getattr(first, "spec", None)
         record = EnvRecord(name, kwargs, registered, kind, getattr(spec, "reward_threshold", None))
-        record = dataclasses.replace(record, wrappers=tuple(map(wrapping.name_of, wrappers)))
+        record = dataclasses.replace(
+            record, wrappers=tuple(map(wrapping.name_of, wrappers)), criterion=declared_by(first)
+        )
         workers = 0 if kind == "atari" else workers  # it has threads of its own
         source = Source(record, first, make, workers, log_info, callers_generators)
         stack.callback(source.close)

@@ -1,1 +1,1 @@
-"""Files: the run folder, the checkpoint, the policy file and the logs. docs/runs.md gives their formats."""
+"""Files: the run folder, the checkpoint, the policy file and the logs. docs/files.md gives their formats."""

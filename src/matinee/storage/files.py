@@ -112,7 +112,7 @@ def _checksum(header: Mapping[str, str], tensors: Mapping[str, np.ndarray]) -> s
 
 
 def save_tensors(path: Path, kind: str, description: object, tensors: Mapping[str, np.ndarray]) -> None:
-    """A safetensors file with a JSON description in its header. docs/runs.md gives the format."""
+    """A safetensors file with a JSON description in its header. docs/files.md gives the format."""
     tensors = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
     header = {"format": f"matinee-{kind}", "format_version": str(FORMAT_VERSION)}
     header["description"] = json.dumps(description)

@@ -1,4 +1,4 @@
-"""The run folder. docs/runs.md describes its files."""
+"""The run folder. docs/files.md describes its files."""
 
 import contextlib
 import functools

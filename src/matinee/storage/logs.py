@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matinee.aliases import Json
+from matinee.config.criterion import Criterion
 from matinee.errors import UsageError
 from matinee.storage.description import Description
 from matinee.storage.episodes import Episodes
@@ -44,6 +45,7 @@ class Outcome(NamedTuple):
     total_return: float | None = None  # of the episodes, by which an altered log is noticed
     under_way: ArrayLike = ()  # a row for each unfinished episode, with its return and its length so far
     best_since: int = 0  # the step after which evaluations were made on the present environment
+    solved_at: int | None = None  # the episode, by the environment's criterion
 
     def overdue(self, finished_lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The returns and lengths of the episodes under way that have outlasted all these.
@@ -86,6 +88,7 @@ class RunLog:
     reward_threshold: float | None
     path: Path | None
     teacher_returns: tuple[float, ...] = ()  # with `demos`
+    criterion: Criterion | None = None
 
     @classmethod
     def of(
@@ -113,6 +116,7 @@ class RunLog:
             env.reward_threshold,
             path,
             run.start.teacher_returns if run.start else (),
+            env.criterion,
         )
 
     @classmethod

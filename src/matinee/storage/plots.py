@@ -9,6 +9,7 @@ import numpy as np
 
 from matinee.runtime import garbage
 from matinee.storage.episodes import Episodes
+from matinee.storage.scores import Scores, trailing_mean
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,14 +46,6 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def trailing_mean(values: np.ndarray, window: int) -> np.ndarray:
-    """The mean of each value with up to `window − 1` before it."""
-    sums = np.concatenate([[0], np.cumsum(values, dtype=np.float64)])
-    ends = np.arange(1, len(sums))
-    starts = np.maximum(ends - window, 0)
-    return np.asarray((sums[ends] - sums[starts]) / (ends - starts))
-
-
 def as_png(figure: Figure) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format="png")
@@ -73,4 +66,26 @@ def plot_run(episodes: Episodes, steps: int, title: str) -> Figure:
         panel.text(0.5, 0.5, "No episode finished", ha="center", transform=panel.transAxes)
     label_steps(panel, steps)
     panel.set(ylabel="return", title=plain(title))
+    return figure
+
+
+def draw_scores(panel: Axes, scores: Scores) -> None:
+    """Each episode's score, the mean that the criterion asks about, and where that met the goal."""
+    window, count = scores.criterion.episodes, len(scores.values)
+    shown = np.unique(np.linspace(0, count - 1, min(count, MAX_DOTS)).astype(int))
+    panel.plot(shown + 1, scores.values[shown], color="C0", lw=0.9, alpha=0.7, label="score")
+    whole, means = shown[shown >= window - 1], trailing_mean(scores.values, window)
+    panel.plot(whole + 1, means[whole], color="C1", lw=2, label=f"mean of {window}")
+    panel.axhline(scores.criterion.score, color="0.3", ls="--", lw=1, label="goal")
+    if scores.solved_at:
+        panel.plot(scores.solved_at, means[scores.solved_at - 1], "o", color="C1")
+    panel.set(xlabel="episode", ylabel="score")
+    panel.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+
+
+def plot_scores(scores: Scores, title: str) -> Figure:
+    figure, (panel,) = new_figure(width=7)
+    draw_scores(panel, scores)
+    panel.legend(frameon=False, loc="best")
+    panel.set_title(f"{plain(title)}\n{scores.verdict.capitalize()}")
     return figure

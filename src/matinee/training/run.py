@@ -23,7 +23,8 @@ from matinee.storage.episodes import Episodes
 from matinee.storage.files import BEST, CHECKPOINT, SEARCH, SWEEP, PathLike, as_path, replacing
 from matinee.storage.folder import RunFolder, locked, refuse_occupied
 from matinee.storage.logs import Outcome, RunLog, Status, check_episodes
-from matinee.storage.plots import as_png, plot_run
+from matinee.storage.plots import as_png, plot_run, plot_scores
+from matinee.storage.scores import Scores
 from matinee.storage.tables import TABLES, Columns, read_csv
 
 if TYPE_CHECKING:
@@ -67,6 +68,25 @@ class Run:
         return float(recent.mean()) if len(recent) else None
 
     @property
+    def scores(self) -> np.ndarray:
+        """Each episode's return or, if the environment's `criterion` takes copies together, their mean."""
+        return self._judged.values if self._judged else self.episodes.returns
+
+    @property
+    def solved_at(self) -> int | None:
+        """The episode at which the environment's `criterion` was first met, counting from 1."""
+        return self._judged.solved_at if self._judged else None
+
+    @functools.cached_property
+    def _judged(self) -> Scores | None:
+        return Scores.of(self.episodes, self.env.criterion) if self.env.criterion else None
+
+    @property
+    def outcome(self) -> Outcome:
+        """What outcome.json says."""
+        return self.record.outcome._replace(solved_at=self.solved_at)
+
+    @property
     def teacher(self) -> Evaluation | None:
         """With `demos`, the returns of the teacher's own episodes. See `Evaluation.versus`."""
         start = self.record.description.start
@@ -94,7 +114,9 @@ class Run:
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def plot(self) -> Figure:
-        """A Matplotlib figure of each episode's return against steps."""
+        """A Matplotlib figure of each episode's return against steps or, with a `criterion`, of `scores`."""
+        if self._judged:
+            return plot_scores(self._judged, self._title)
         return plot_run(self.episodes, self.steps, self._title)
 
     @property
@@ -108,6 +130,8 @@ class Run:
             facts["recent return"] = f"{self.recent_return:.5g}"
         if self.recent_success is not None:
             facts["success"] = f"{self.recent_success:.0%}"
+        if self._judged:
+            facts["criterion"] = self._judged.verdict
         names, values = ("".join(f"<td>{cell}</td>" for cell in row) for row in (facts, facts.values()))
         return f"<table><tr>{names}</tr><tr>{values}</tr></table>{image_tag(as_png(self.plot()))}"
 
@@ -123,7 +147,7 @@ class Run:
             try:
                 write_run(self, folder, checkpoint)
             finally:
-                folder.close(self.record.outcome, functools.partial(plot, self))
+                folder.close(self.outcome, functools.partial(plot, self))
         return path
 
     def __getstate__(self) -> dict[str, object]:
@@ -139,6 +163,8 @@ class Run:
         score = f"mean return {self.recent_return:.5g} in the last {count} episodes" if count else ""
         if self.recent_success is not None:
             score += f", success {self.recent_success:.0%}"
+        if self._judged and score:
+            score += f", {self._judged.verdict}"
         by = "the callback" if self.record.outcome.reached is None else "stop_at"
         why = f"; stopped early by {by}" if self.status == "stopped" else ""
         return (

@@ -273,7 +273,7 @@ class Session:
             self.status = "failed"
         job, folder, run = self.job, self._folder, self._result()
         if folder:
-            folder.close(run.record.outcome, None if job.is_in_a_sweep else functools.partial(plot, run))
+            folder.close(run.outcome, None if job.is_in_a_sweep else functools.partial(plot, run))
             if not self.steps and not job.resumes:
                 folder.abandon()
         if not self.failure:

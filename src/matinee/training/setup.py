@@ -5,6 +5,7 @@ import dataclasses
 import json
 import warnings
 from collections.abc import Iterator
+import warnings
 from pathlib import Path
 
 from matinee.envs.identity import env_content
@@ -39,6 +40,8 @@ def check_job(job: Job) -> None:
     elif options.address:
         raise UsageError("address names the Ray cluster for actors. Give actors too, or leave it out.")
     resources.check_memory(job, resources.device_for(job))
+    if not job.start and job.config.steps <= (warmup_steps := getattr(job.config, "warmup_steps", 0)):
+        warnings.warn(f"steps is within warmup_steps, {warmup_steps:,}, so nothing is learned.", stacklevel=4)
 
 
 def _check_actors(job: Job) -> None:

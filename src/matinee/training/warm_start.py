@@ -35,9 +35,11 @@ from matinee.training.program import Program, TrainingState, initial_state, lear
 from matinee.training.start import Start
 from matinee.training.two_cores import State
 
-PLAYED_SHARE, MOST_PLAYED = 0.2, 20_000  # of the budget, in steps that teach a clone
+# The steps that teach a clone are a share of the budget, within limits. The last, a share too, comes first.
+PLAYED_SHARE, LEAST_PLAYED, MOST_PLAYED, LARGEST_SHARE = 0.05, 600, 20_000, 0.2
 PROBE_SHARE, LONGEST_PROBE = 0.05, 1000  # the same, to see whether a policy's statistics suit the environment
 MOST_EARNED_UPDATES = 5000  # for the critics, from the steps that replay starts with
+CATCH_UP_RATIO = 5
 CHUNK_ROWS = 1024
 
 
@@ -61,7 +63,8 @@ def _first_policy(
 ) -> tuple[Start, Policy, Demonstrations]:
     """Also gives the record of how it was made, and all the steps that were played or logged."""
     config, spaces, (networks, _) = job.config, job.program.spaces, job.untrained()
-    to_play, teacher = min(int(PLAYED_SHARE * config.steps), MOST_PLAYED), start.teacher
+    most_steps, teacher = int(LARGEST_SHARE * config.steps), start.teacher
+    to_play = min(max(int(PLAYED_SHARE * config.steps), LEAST_PLAYED), MOST_PLAYED, most_steps)
 
     def recorder_for(teacher: Teacher) -> Recorder:
         # A function may keep a memory, so it gets one episode at a time.
@@ -79,9 +82,7 @@ def _first_policy(
         played.append(data)
     if teacher:
         recorder = recorder_for(teacher)
-        shown = recorder.record(
-            max(int(TEACHERS_SHARE * to_play), 1), most_steps=int(PLAYED_SHARE * config.steps)
-        )
+        shown = recorder.record(max(int(TEACHERS_SHARE * to_play), 1), most_steps=most_steps)
         start, data = start.with_returns(shown.returns), shown.steps
         if policy is None:
             left = max(to_play - data.size, to_play // 4)
@@ -134,14 +135,18 @@ def _first_state(job: Job, policy: Policy, data: Demonstrations, played: int) ->
     for rollouts, count in _rollouts(job, data) if has_replay else ():
         given = hyperparameters, packed, rollouts, np.int32(count)
         packed = program.compile(_store, (), given, device, donated=[1])(*given)
-    state = packed.unpack_on_host()._replace(hold=Hold.of(max(config.steps - played, 1), config.rollout_size))
-    if (
-        job.start and job.start.policy and not program.relabels
-    ):  # which has had time to learn from distant effects
+    is_trained = bool(job.start and job.start.policy)
+    # Critics that begin with a teacher's steps in replay have less to catch up on.
+    hold = Hold.of(max(config.steps - played, 1), config.rollout_size, is_brief=has_replay and not is_trained)
+    state = packed.unpack_on_host()._replace(hold=hold)
+    if is_trained and not program.relabels:  # it has had time to learn from distant effects
         state = state._replace(horizon=state.horizon._replace(steps=jnp.float32(STEPS_TO_USUAL)))
     if not has_replay:
         return state
-    earned = min(data.size * getattr(config, "replay_ratio", 0), MOST_EARNED_UPDATES)
+    replay_ratio = getattr(config, "replay_ratio", 0)
+    if replay_ratio and not is_trained:  # new critics need many rounds of updates to see far ahead
+        replay_ratio = max(replay_ratio, CATCH_UP_RATIO)
+    earned = min(data.size * replay_ratio, MOST_EARNED_UPDATES)
     schedule = Schedule.start(warmup_steps=0)._replace(credit=jnp.float32(earned))
     return state._replace(algorithm=state.algorithm._replace(schedule=schedule))
 

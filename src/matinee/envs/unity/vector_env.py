@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
 from matinee.aliases import GymVectorEnv, Info
+from matinee.config.criterion import UDACITY_REACHER
 from matinee.config.settings import Setting
 from matinee.envs.unity import brain, messages
 from matinee.envs.unity.build import Build
@@ -18,6 +19,7 @@ from matinee.envs.unity.process import find_program
 from matinee.errors import EnvError, UsageError, suggestion
 
 SEEDS = 2**31  # Unity takes an int32
+CRITERIA = {"ReacherBrain": UDACITY_REACHER}  # the protocol has no way to declare one
 
 
 class UnityVectorEnv(GymVectorEnv):
@@ -59,6 +61,7 @@ class UnityVectorEnv(GymVectorEnv):
             raise
         if self._graphics:
             self._build.close()
+        self.criterion = CRITERIA.get(self._brain.name)
         self.single_observation_space = brain.observation_space(self._brain)
         self.single_action_space = brain.action_space(self._brain)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)

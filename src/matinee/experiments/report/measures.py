@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from matinee.config.criterion import Criterion
 from matinee.experiments.statistics import largest_fall
 from matinee.storage.logs import RunLog, final_episodes
-from matinee.storage.plots import trailing_mean
+from matinee.storage.scores import Scores, first_to_reach
 from matinee.training.run import RECENT_EPISODES
 
 BINS = 50
@@ -30,6 +31,7 @@ class Arrival:
     reached: bool
     steps: int
     seconds: float  # NaN if the run was not timed
+    episode: int | None = None  # at which a criterion was met
 
 
 def bin_curves(series: Sequence[tuple[np.ndarray, np.ndarray]], end: float, bins: int = BINS) -> Curves:
@@ -89,14 +91,20 @@ def worst_fall(log: RunLog) -> float:
     return largest_fall(returns_by_steps([log], FALL_BINS).rows[0])
 
 
-def arrival(log: RunLog, threshold: float) -> Arrival:
-    """When the mean of the recent episodes first reached the threshold."""
-    episodes = log.episodes
+def arrival(log: RunLog, goal: Criterion | float) -> Arrival:
+    """When a criterion was first met, or the mean of the recent episodes first reached a threshold."""
+    if isinstance(goal, Criterion):
+        scores = Scores.of(log.episodes, goal)
+        episode = scores.solved_at
+        step = scores.step[episode - 1] if episode else None
+    else:
+        episode, index = None, first_to_reach(log.episodes.returns, _window(log), goal)
+        step = None if index is None else log.episodes.step[index]
+    steps = last_step(log) if step is None else int(step)
+    return Arrival(step is not None, steps, float(seconds_at(log, steps)), episode)
+
+
+def _window(log: RunLog) -> int:
     # The first episodes to end among many environments are the shortest, so wait for as many as there are.
-    window = max(RECENT_EPISODES, log.settings.get("num_envs") or 1)
-    if log.status in ("finished", "stopped"):
-        window = max(min(window, len(episodes)), 1)
-    means = trailing_mean(episodes.returns, window)[window - 1 :]
-    hits = episodes.step[window - 1 :][(means >= threshold) | np.isclose(means, threshold, rtol=1e-9, atol=0)]
-    steps = int(hits[0]) if len(hits) else last_step(log)
-    return Arrival(len(hits) > 0, steps, float(seconds_at(log, steps)))
+    window: int = max(RECENT_EPISODES, log.settings.get("num_envs") or 1)
+    return max(min(window, len(log.episodes)), 1) if log.status in ("finished", "stopped") else window

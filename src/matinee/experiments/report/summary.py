@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from matinee.config.criterion import Criterion
 from matinee.experiments.report.groups import Group, printable
 from matinee.experiments.report.measures import Arrival, arrival, final_return, final_success, worst_fall
 from matinee.experiments.statistics import MIN_SEEDS, Comparison, compare_all, iqm, iqm_interval, median_time
@@ -23,6 +24,7 @@ class Summary:
     reached: int  # runs that reached the threshold
     steps_to_threshold: float  # the median, or ∞ if half of the runs were not seen to reach it
     seconds_to_threshold: float
+    solved_at: list[int]  # the episodes, in order, of the runs that met the environment's criterion
 
     @property
     def label(self) -> str:
@@ -50,9 +52,13 @@ class Section:
     """The settings of one environment, best first. Returns are never compared between sections."""
 
     env: str
-    threshold: float | None
+    goal: Criterion | float | None
     settings: list[Summary]
     comparisons: dict[tuple[int, int], Comparison]  # by places in `settings`
+
+    @property
+    def threshold(self) -> float | None:
+        return self.goal.score if isinstance(self.goal, Criterion) else self.goal
 
     @property
     def title(self) -> str:
@@ -67,12 +73,12 @@ class Section:
 
 def summarize(groups: Sequence[Group], threshold: float | None) -> Section:
     """Rank and compare groups that share an environment. The threshold defaults to the environment's."""
-    if threshold is None:
-        own = (log.reward_threshold for group in groups for log in group.logs)
-        threshold = next((value for value in own if value is not None), None)
-    settings = sorted((_summary(group, threshold) for group in groups), key=_rank_key, reverse=True)
+    logs = [log for group in groups for log in group.logs]
+    goals = [threshold, *(log.criterion for log in logs), *(log.reward_threshold for log in logs)]
+    goal = next((each for each in goals if each is not None), None)
+    settings = sorted((_summary(group, goal) for group in groups), key=_rank_key, reverse=True)
     comparisons = compare_all([setting.scores for setting in settings if len(setting.scores)])
-    return Section(groups[0].env, threshold, settings, comparisons)
+    return Section(groups[0].env, goal, settings, comparisons)
 
 
 def _rank_key(setting: Summary) -> tuple[float, ...]:
@@ -82,9 +88,9 @@ def _rank_key(setting: Summary) -> tuple[float, ...]:
     return iqm(setting.scores), len(setting.finals) / len(setting.scores), setting.iqm
 
 
-def _summary(group: Group, threshold: float | None) -> Summary:
+def _summary(group: Group, goal: Criterion | float | None) -> Summary:
     finals = np.array([final_return(log) for log in group.scored])
-    arrivals = [] if threshold is None else [arrival(log, threshold) for log in group.logs]
+    arrivals = [] if goal is None else [arrival(log, goal) for log in group.logs]
     return Summary(
         group,
         finals,
@@ -94,6 +100,7 @@ def _summary(group: Group, threshold: float | None) -> Summary:
         sum(each.reached for each in arrivals),
         _median_time(group, arrivals, [each.steps for each in arrivals]),
         _median_time(group, arrivals, [each.seconds for each in arrivals]),
+        sorted(each.episode for each in arrivals if each.episode),
     )
 
 

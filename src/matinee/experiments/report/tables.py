@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from matinee.aliases import Json
+from matinee.config.criterion import Criterion
 from matinee.experiments.report.groups import spell
 from matinee.experiments.report.measures import (
     arrival,
@@ -62,8 +63,13 @@ def readable_rows(section: Section) -> list[dict[str, str]]:
             versus = section.comparisons.get((place, 0))
             row["Beats the first"] = f"{versus.probability:.0%}" if versus else MISSING
         row["Largest fall"] = number(setting.largest_fall) + mark
-        if section.threshold is not None:
-            row[f"Reached {number(section.threshold)}"] = f"{setting.reached} of {runs}"
+        if isinstance(section.goal, Criterion):
+            row["Solved"] = f"{setting.reached} of {runs}"
+            first_and_last = dict.fromkeys(setting.solved_at[:1] + setting.solved_at[-1:])
+            row["At episode"] = " to ".join(map(str, first_and_last)) or MISSING
+        elif section.goal is not None:
+            row[f"Reached {number(section.goal)}"] = f"{setting.reached} of {runs}"
+        if section.goal is not None:
             row["Median time"] = _time(setting)
         rows.append(row)
     return rows
@@ -106,7 +112,7 @@ def run_rows(section: Section) -> Iterator[Row]:
     for setting in section.settings:
         scored = set(setting.group.scored)
         for log in setting.group.logs:
-            time = None if section.threshold is None else arrival(log, section.threshold)
+            time = None if section.goal is None else arrival(log, section.goal)
             yield {
                 "env": section.env,
                 "setting": setting.label,
@@ -124,6 +130,7 @@ def run_rows(section: Section) -> Iterator[Row]:
                 "failure": log.failure,
                 "path": str(log.path) if log.path else None,
                 **({} if setting.success is None else {"final_success": final_success(log)}),
+                **({"solved_at": time.episode} if time and isinstance(section.goal, Criterion) else {}),
                 **_columns("settings", log.settings),
                 **_columns("env_kwargs", log.env_kwargs),
             }

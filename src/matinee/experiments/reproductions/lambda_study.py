@@ -17,8 +17,8 @@ Grid = Mapping[str, Sequence[object]]
 LAMBDAS = {"lam": [0, 0.5, 0.95, 1]}
 
 
-def run_study(config: Config, grid: Grid | None, seeds: int, verbose: bool) -> Study:
-    return sweep(config, "CartPole-v1", grid=grid or LAMBDAS, seeds=seeds, verbose=verbose)
+def run_study(config: Config, grid: Grid | None, seeds: int, out: Path) -> Study:
+    return sweep(config, "CartPole-v1", grid=grid or LAMBDAS, seeds=seeds, out=out, verbose=True)
 
 
 def by_label(study: Study) -> dict[str, list[Run]]:

@@ -20,6 +20,8 @@ LAMBDA_STUDY = A2C(
     normalize_rewards=False,
 )
 
+REACHER = "matinee/Reacher-v0"
+
 # The settings of Udacity's reference DDPG, and its four attempts at the Reacher. Two aids that the
 # reference lacks stay on unless `UNAIDED` is applied.
 UNAIDED = {"normalize_observations": False, "saturation_coef": 0}

@@ -1,4 +1,4 @@
-"""A search's folder. docs/tune.md describes its files."""
+"""A search's folder. docs/files.md describes its files."""
 
 import contextlib
 import dataclasses

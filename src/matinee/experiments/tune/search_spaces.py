@@ -1,4 +1,4 @@
-"""Which settings a search varies, and among which values. docs/tune.md lists the usual ones."""
+"""Which settings a search varies, and among which values. docs/settings.md lists the usual ones."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence

@@ -2,6 +2,7 @@
 
 import functools
 
+from matinee.config.criterion import UDACITY_REACHER
 from matinee.envs.adapters.to_gymnasium import CompiledGymEnv, CompiledVectorEnv
 from matinee.tasks.reacher.arm import DT
 from matinee.tasks.reacher.picture import paint
@@ -14,6 +15,7 @@ class ReacherEnv(CompiledGymEnv):
     """One arm. As with Gymnasium's own environments, `make` adds the time limit."""
 
     metadata = METADATA
+    criterion = UDACITY_REACHER
 
     def __init__(self, render_mode: str | None = None, **task: float) -> None:
         env = Reacher(**task, max_episode_steps=None)
@@ -21,6 +23,8 @@ class ReacherEnv(CompiledGymEnv):
 
 
 class ReacherVectorEnv(CompiledVectorEnv):
+    criterion = UDACITY_REACHER
+
     def __init__(
         self,
         num_envs: int = 1,

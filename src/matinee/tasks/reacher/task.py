@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from matinee.config.criterion import UDACITY_REACHER
 from matinee.config.settings import Setting
 from matinee.envs.compiled import CompiledEnv
 from matinee.tasks.reacher import arm as physics
@@ -39,6 +40,7 @@ class Reacher(CompiledEnv):
     goal_size: float = 5.0
     goal_speed: float = 1.0
     max_episode_steps: int | None = EPISODE_STEPS
+    criterion = UDACITY_REACHER
 
     def __check_init__(self) -> None:
         for name in ("goal_size", "goal_speed"):
