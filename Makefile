@@ -34,8 +34,9 @@ lint: .venv/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: .venv/.installed
-	$(BIN)/python docs/make_api.py
+docs: .venv/.installed-docs
+	$(BIN)/python docs/make_tables.py
+	$(BIN)/mkdocs build
 
 benchmark: .venv/.installed-mujoco .venv/.installed-box2d .venv/.installed-onnx
 	$(BIN)/python benchmarks/run.py

@@ -15,7 +15,6 @@ PAGES = {
     page: page.read_text(encoding="utf-8")
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 }
-REFERENCE = PAGES[ROOT / "docs" / "api.md"]
 EXAMPLES = {
     f"{page.name}-{number}": code
     for page, text in PAGES.items()
@@ -23,31 +22,16 @@ EXAMPLES = {
 } | {file.name: file.read_text(encoding="utf-8") for file in sorted((ROOT / "examples").glob("*.py"))}
 
 
-def anchors(page):
-    """As GitHub makes them from the headings."""
-    headings = re.findall(r"^#+ (.*)", PAGES[page], re.M)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-def test_the_reference_is_up_to_date():
-    filled = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["filled"]
-    assert filled(REFERENCE).splitlines() == REFERENCE.splitlines(), "Run `make docs`."
+@pytest.mark.parametrize("name", ["settings.md", "commands.md"])
+def test_the_tables_are_up_to_date(name):
+    filled, page = runpy.run_path(str(ROOT / "docs" / "make_tables.py"))["filled"], PAGES[ROOT / "docs" / name]
+    assert filled(page).splitlines() == page.splitlines(), "Run `make docs`."
 
 
 def test_the_reference_has_every_public_name_and_setting():
-    entries = set(re.findall(r"^(?:###|\|) `([\w.]+)`", REFERENCE, re.M))
-    names = {f"mt.{name}" for name in mt.__all__ if name != "__version__"}
-    assert (names | settings_of_all(*ALGORITHMS.values()).keys()) - entries == set()
-
-
-def test_every_link_leads_somewhere():
-    broken = []
-    for page, text in PAGES.items():
-        for path, anchor in re.findall(r"(?<!!)\[[^]]*\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
-            target = (page.parent / path).resolve() if path else page
-            if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {path}#{anchor}")
-    assert broken == []
+    entries = re.findall(r"^::: matinee\.(\w+)$", PAGES[ROOT / "docs" / "api.md"], re.M)
+    entries += re.findall(r"^\| `(?:mt\.)?(\w+)`", PAGES[ROOT / "docs" / "settings.md"], re.M)
+    assert {*mt.__all__, *settings_of_all(*ALGORITHMS.values())} - {*entries} == {"__version__"}
 
 
 def test_the_readme_lists_every_page():

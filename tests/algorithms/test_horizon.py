@@ -41,6 +41,11 @@ def test_episodes_that_terminate_count_more_fully():
     assert_allclose(1 / (1 - half_fell.gamma), 0.6 * 60, rtol=1e-3)
 
 
+def test_with_hindsight_a_crash_at_the_end_does_not_lengthen_the_horizon():
+    crash = [-0.5] * 49 + [-100], np.arange(50) == 49
+    assert_allclose(after(*crash, Horizon.empty(1, has_hindsight=True), terminates=True).gamma, 0.95)
+
+
 def test_with_hindsight_the_mean_episode_counts():
     ends = np.isin(np.arange(900), [49, 849])  # and a third is under way
     horizon = after(np.ones(900), ends, Horizon.empty(1, has_hindsight=True), terminates=True)

@@ -9,7 +9,7 @@ longest that any of three rules asks for:
 3. A few times the mean delay of a reward, in which each reward counts by its size. An episode's last reward
    may be the result of its first action, and any other of whatever was done since the reward last changed.
 
-With hindsight, a share of the mean episode takes the place of the first two. Near goals are then plentiful,
+With hindsight, a share of the mean episode takes the place of all three. Near goals are then plentiful,
 and where every step costs something, a long horizon would make a crash look like the cheapest way out.
 
 All look at the whole run so far, so the horizon settles as that grows.
@@ -62,9 +62,8 @@ class Horizon(NamedTuple):
         for_goals = jnp.minimum(
             EPISODE_SHARE * self.steps / (self.episodes + len(self.running.steps)), LONGEST_FOR_EPISODES
         )
-        usual = jnp.where(self.has_hindsight, for_goals, jnp.maximum(for_the_run, for_episodes))
-        longest = jnp.maximum(usual, DELAYS * mean_delay)
-        return 1 - 1 / jnp.clip(longest, SHORTEST, LONGEST)
+        longest = jnp.maximum(jnp.maximum(for_the_run, for_episodes), DELAYS * mean_delay)
+        return 1 - 1 / jnp.clip(jnp.where(self.has_hindsight, for_goals, longest), SHORTEST, LONGEST)
 
     def update(self, rollout: Rollout, rewards: Array) -> Horizon:
         """Take in a rollout, whose `rewards` have had any extremes tempered."""
