@@ -90,12 +90,22 @@ def poor_teacher(name, seed):
     plant = plants.PLANTS[name]
     gap = gap_scale(plant)
     teacher = sluggish_controller(plant, gap)
-    result = {"Teacher, %": gap(teacher)}
-    for label, demos in (("with", teacher), ("without", None)):
-        policies = snapshots("auto", plant, 250, steps=PLANT_STEPS, seed=seed, demos=demos)
-        reached = next((step for step, policy in policies.items() if gap(policy) >= ENOUGH), math.inf)
-        result |= {f"End {label}, %": gap(policies[max(policies)]), f"Steps to {ENOUGH}% {label}": reached}
-    return result
+    reached = {"with": math.inf, "without": math.inf}
+
+    def train(label, demos):
+        def look(run):
+            is_due = reached[label] == math.inf and run.steps in run.evaluations.get("step", ())
+            if is_due and gap(run.policy) >= ENOUGH:
+                reached[label] = run.steps
+            return demos is None and reached[label] < math.inf  # nothing more is asked of that run
+
+        options = {"eval_every": 250, "eval_episodes": 1, "callback": look}
+        return mt.train("auto", plant, steps=PLANT_STEPS, seed=seed, demos=demos, **options).policy
+
+    final = gap(train("with", teacher))
+    train("without", None)
+    steps = {f"Steps to {ENOUGH}% {label}": count for label, count in reached.items()}
+    return {"Teacher, %": gap(teacher), "At the end, %": final} | steps
 
 
 def logged(name, act, episodes):

@@ -16,6 +16,7 @@ from matinee.config.settings import settings_of
 PAGES = [Path(__file__).with_name(name) for name in ("settings.md", "commands.md")]
 PART = re.compile(r"^(<!-- (?!end)(\w+)([\w ]*) -->\n).*?(<!-- end -->)$", re.S | re.M)
 
+
 def table(header, rows):
     def line(cells):
         return "| " + " | ".join(" ".join(str(cell).split()).replace("|", "\\|") for cell in cells) + " |"

@@ -22,6 +22,8 @@ class PublicMembers(griffe.Extension):
             attr.docstring = griffe.Docstring(f"{comment[0].upper()}{comment[1:]}.")
 
     def on_class_members(self, *, cls, **_):
-        settings = [name for name, member in cls.attributes.items() if str(member.value).startswith("setting(")]
+        settings = [
+            name for name, member in cls.attributes.items() if str(member.value).startswith("setting(")
+        ]
         for name in {*INTERNAL.get(cls.name, "").split(), *settings}:
             cls.members.pop(name, None)

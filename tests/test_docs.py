@@ -24,7 +24,10 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("name", ["settings.md", "commands.md"])
 def test_the_tables_are_up_to_date(name):
-    filled, page = runpy.run_path(str(ROOT / "docs" / "make_tables.py"))["filled"], PAGES[ROOT / "docs" / name]
+    filled, page = (
+        runpy.run_path(str(ROOT / "docs" / "make_tables.py"))["filled"],
+        PAGES[ROOT / "docs" / name],
+    )
     assert filled(page).splitlines() == page.splitlines(), "Run `make docs`."
 
 

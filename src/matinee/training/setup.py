@@ -5,7 +5,6 @@ import dataclasses
 import json
 import warnings
 from collections.abc import Iterator
-import warnings
 from pathlib import Path
 
 from matinee.envs.identity import env_content
