@@ -38,7 +38,7 @@ docs: .venv/.installed-docs
 	$(BIN)/python docs/make_tables.py
 	$(BIN)/mkdocs build
 
-benchmark: .venv/.installed-mujoco .venv/.installed-box2d .venv/.installed-onnx
+benchmark: .venv/.installed-mujoco .venv/.installed-box2d .venv/.installed-onnx .venv/.installed-atari .venv/.installed-gymnax
 	$(BIN)/python benchmarks/run.py
 
 .venv/.installed: pyproject.toml

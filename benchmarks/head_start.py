@@ -185,7 +185,7 @@ def result_of(part, case, seed):
 
 
 def cell(values):
-    return f"{statistics.median(values):,.5g} ({min(values):,.5g} to {max(values):,.5g})"
+    return f"{statistics.median(values):,g} ({min(values):,g} to {max(values):,g})"
 
 
 def main():

@@ -1,9 +1,9 @@
-"""The defaults on goals, Atari, JAX suites, many agents and partial views, for the table in docs/results.md.
+"""The defaults on goals, JAX suites, many agents and partial views, for the table in docs/results.md.
 
 python benchmarks/other_suites.py [--tasks FetchPush-v4 ...] [--seeds 0 1 2]
 
 Each finished run is kept in benchmarks/.results/other_suites, so the same command goes on where it stopped.
-It needs the extras suites, atari and pettingzoo, and the packages minigrid and mpe2.
+It needs the extras suites and pettingzoo, and the packages minigrid and mpe2.
 """
 
 import argparse
@@ -55,14 +55,14 @@ class Task(NamedTuple):
 TASKS = {
     "FetchPush-v4": Task("auto", "FetchPush-v4", 200_000),
     "parking-v0": Task("auto", "parking-v0", 100_000, episodes=50),
-    "Pong": Task("ppo", "ALE/Pong-v5", 3_000_000, episodes=10),
     "Breakout-MinAtar": Task("ppo", "gymnax:Breakout-MinAtar", 5_000_000),
     "inverted_pendulum": Task("ppo", "brax:inverted_pendulum", 100_000, episodes=16),
     "CartpoleBalance": Task("ppo", "playground:CartpoleBalance", 200_000, episodes=16),
     "Snake": Task("ppo", "jumanji:Snake-v1", 200_000, {"network": "mlp"}, episodes=16, sample=True),
+    "Game2048": Task("ppo", "jumanji:Game2048-v1", 500_000, episodes=32),
     "simple_spread": Task("ppo", "pettingzoo:mpe2.simple_spread_v4", 200_000, episodes=300),
     "DoorKey-5x5": Task(
-        "ppo", "MiniGrid-DoorKey-5x5-v0", 100_000, {}, ("minigrid.wrappers:ImgObsWrapper",), 32
+        "ppo", "MiniGrid-DoorKey-5x5-v0", 200_000, {}, ("minigrid.wrappers:ImgObsWrapper",), 32
     ),
     "no speed": Task("sac", "Pendulum-v1", 12_000, {}, (without_speed,)),
     "no speed, 3 frames": Task("sac", "Pendulum-v1", 12_000, {"frames": 3}, (without_speed,)),

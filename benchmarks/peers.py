@@ -16,7 +16,7 @@ NAMES = {"matinee": "Matinee", "sb3": "SB3", "sbx": "SBX", "rejax": "Rejax", "rl
 INSTALLS = {
     "sb3": [
         ["torch==2.13.0", "sb3-contrib==2.9.*", "sbx-rl==0.28.*"],
-        ["gymnasium[mujoco,box2d]", "pyyaml"],
+        ["gymnasium[mujoco,box2d]", "pyyaml", "ale-py", "opencv-python-headless"],
         ["--no-deps", "rl_zoo3==2.9.*"],
     ],
     "rejax": [["rejax==0.1.3", "gymnax<1"]],

@@ -62,6 +62,12 @@ WORKLOADS = {
                   ppo(16, 64, 256, 4, hidden=(128, 128)), 153_600, "rejax", tuned=False),
     "N": Workload("SAC, Hopper, batch 128, 128-128", "sac", "Hopper-v5", "gymnasium",
                   SAC | {"hidden": (128, 128), "batch_size": 128}, 2_000, "sbx sb3", tuned=False),
+    "O": Workload("PPO, MinAtar's Breakout, 64×128, batch 1024, 4 epochs", "ppo", "gymnax:Breakout-MinAtar",
+                  "compiled", ppo(64, 128, 1024, 4, activation="relu", network="mlp"), 163_840, "rejax",
+                  tuned=False),
+    "P": Workload("PPO, Atari's Pong, 8×128, batch 256, 4 epochs", "ppo", "PongNoFrameskip-v4", "atari",
+                  ppo(8, 128, 256, 4, activation="relu", hidden=(128,), shared=True), 4_096, "sb3",
+                  tuned=False),
 }
 # fmt: on
 
@@ -111,7 +117,7 @@ def cost_row(name, side, results):
     work = [name, f"{first['steps']:,}", f"{first['updates']:,}"] if side == "matinee" else [""] * 3
     starts = f"{cold['start']:.1f}", f"{warm['start']:.1f}"
     memory = f"{cold['megabytes']:,.0f}", f"{first['megabytes']:,.0f}"
-    return [*work, NAMES[side], *starts, *memory, f"{first['return']:,.4g}"]
+    return [*work, NAMES[side], *starts, *memory, f"{first['return']:,.4g}" if "return" in first else ""]
 
 
 def describe(data):

@@ -34,7 +34,9 @@ def time_rate(first_steps, train, updates, act, least_seconds=2, prepare=lambda:
             runs.append(train())
         result = {"rate": sum(runs) / (time.perf_counter() - started), "steps": runs[-1]}
         if turn == 0:
-            result |= {"megabytes": peak_megabytes(), "return": mean_return(JOB["env"], act)}
+            result["megabytes"] = peak_megabytes()
+            if JOB["env"] in gymnasium.registry and JOB["backend"] != "atari":  # which the judge can play
+                result["return"] = mean_return(JOB["env"], act)
         print(json.dumps(result | {"updates": updates()}), flush=True)
 
 

@@ -7,7 +7,11 @@ import rejax
 from side import JOB, time_rate
 
 settings, steps = JOB["settings"], JOB["steps"]
-options = {"env": JOB["env"], "num_envs": settings["num_envs"], "gamma": settings["gamma"]}
+options = {
+    "env": JOB["env"].removeprefix("gymnax:"),
+    "num_envs": settings["num_envs"],
+    "gamma": settings["gamma"],
+}
 options |= {"total_timesteps": steps, "eval_freq": steps, "skip_initial_evaluation": True}
 if JOB["algorithm"] == "ppo":
     algorithm = rejax.PPO.create(

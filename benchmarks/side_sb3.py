@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from clock import seconds
 from side import JOB, time_race, time_rate
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 THEIR_NAMES = {"batch_size": "batch_size", "gamma": "gamma"}
 if JOB["algorithm"] == "sac":
@@ -42,10 +42,15 @@ def updates(model):
 
 def new_model():
     settings = JOB["settings"]
+    layers = {"net_arch": settings["hidden"], "activation_fn": ACTIVATIONS[settings["activation"]]}
+    if is_atari := JOB["backend"] == "atari":  # as the Zoo has it
+        env = VecFrameStack(make_atari_env(f"ale_py:{JOB['env']}", settings["num_envs"], seed=JOB["seed"]), 4)
+    else:
+        env = make_vec_env(JOB["env"], settings["num_envs"], seed=JOB["seed"])
     return Algorithm(
-        "CnnPolicy" if JOB["env"] == "Catch-v0" else "MlpPolicy",
-        make_vec_env(JOB["env"], settings["num_envs"], seed=JOB["seed"]),
-        policy_kwargs={"net_arch": settings["hidden"], "activation_fn": ACTIVATIONS[settings["activation"]]},
+        "CnnPolicy" if is_atari or JOB["env"] == "Catch-v0" else "MlpPolicy",
+        env,
+        policy_kwargs=None if is_atari else layers,
         seed=JOB["seed"],
         device="cpu",
         **{theirs: settings[ours] for ours, theirs in THEIR_NAMES.items() if ours in settings},
