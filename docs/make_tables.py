@@ -102,10 +102,11 @@ def commands():
         generated = parser.generated.keys()
         shared = {
             # A command that takes an algorithm gets its settings once that is named, as its epilog says.
-            "[setting](settings.md)": parser.epilog or generated - settings_of(Options).keys(),
-            "[option](settings.md#options)": generated & settings_of(Options).keys(),
+            "every [setting](settings.md)": parser.epilog,
+            "the [settings](settings.md) that its `--help` lists": generated - settings_of(Options).keys(),
+            "every [option](settings.md#options)": generated & settings_of(Options).keys(),
         }
-        also = " and ".join(f"every {link}" for link, taken in shared.items() if taken)
+        also = " and ".join(link for link, taken in shared.items() if taken)
         rows = [(f"`{spell(each)}`", each.help) for each in positional + flags]
         yield f"## `{' '.join([parser.prog, *map(spell, positional)])}`"
         yield parser.description + (also and f" It also takes {also}.")
