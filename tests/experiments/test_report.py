@@ -114,8 +114,8 @@ def test_the_measures_of_one_run():
     assert worst_fall(rising) == 0
     assert worst_fall(log([9] * 40 + [2] * 30 + [20] * 30)) == 7
     # Episodes 21 to 40 are the first twenty to average 30.
-    assert dataclasses.astuple(arrival(rising, 30)) == (True, 400, 4)
-    assert dataclasses.astuple(arrival(rising, 99)) == (False, 1000, 10)
+    assert dataclasses.astuple(arrival(rising, 30)) == (True, 400, 4, None)
+    assert dataclasses.astuple(arrival(rising, 99)) == (False, 1000, 10, None)
     assert not arrival(log([50] + [0] * 99), 30).reached  # one lucky episode
     assert arrival(log(0.1), 0.1).steps == 200  # despite rounding
 
