@@ -164,7 +164,7 @@ def test_reproduce_lambda_takes_variations(capsys):
     assert (status, len(out.splitlines())) == (0, 1)
     assert "entropy_coef=0.05" in out
     assert Path("plots/a2c_lambda.png").exists()
-    assert len([*Path("plots/runs/lambda").glob("*/seed-*/policy.safetensors")]) == 4
+    assert len([*Path("plots/runs/reproduce-lambda").glob("*/seed-*/policy.safetensors")]) == 4
 
 
 @pytest.mark.learning

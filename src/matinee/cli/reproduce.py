@@ -93,4 +93,4 @@ def _paths(out: str, plot: str, study: str) -> tuple[Path, Path]:
     from matinee.storage.files import as_path, make_folder
 
     make_folder(folder := as_path("--out", out))
-    return folder / plot, folder / "runs" / study
+    return folder / plot, folder / "runs" / f"reproduce-{study}"
