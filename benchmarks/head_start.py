@@ -15,13 +15,10 @@ import sys
 import tempfile
 import time
 import tracemalloc
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import gymnasium as gym
 import jax
-import minari
 import numpy as np
 from tables import table
 
@@ -31,6 +28,7 @@ ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks/.results/head_start"
 sys.path.append(str(ROOT / "tests"))
 import plants  # noqa: E402
+from logged_play import log  # noqa: E402
 
 PLANT_STEPS, POOR, ENOUGH = 15_000, 80, 85
 # Each with its algorithm, and what changes.
@@ -111,14 +109,7 @@ def poor_teacher(name, seed):
 def logged(name, act, episodes):
     """A dataset, in a folder that lasts as long as the process."""
     os.environ["MINARI_DATASETS_PATH"] = tempfile.mkdtemp()
-    collector = minari.DataCollector(gym.make(name))
-    for seed in range(episodes):
-        (obs, _), done = collector.reset(seed=seed), False
-        while not done:
-            obs, _, terminated, truncated, _ = collector.step(act(obs))
-            done = terminated or truncated
-    with warnings.catch_warnings(action="ignore"):
-        return collector.create_dataset("logged-v0")
+    return log(name, act, episodes, "logged-v0")
 
 
 def push_along(obs):

@@ -1,14 +1,12 @@
 """`demos=` and `imitate`: learning from a controller or a log."""
 
-import warnings
-
 import gymnasium as gym
-import minari
 import numpy as np
 import plants
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from logged_play import log
 from scipy import stats
 
 import matinee as mt
@@ -42,17 +40,6 @@ def test_a_comparison_has_welchs_interval():
     line = mt.Evaluation.of_returns(ours).versus(mt.Evaluation.of_returns(theirs))
     interval = f"(95% interval {low:+.4g} to {high:+.4g})"
     assert line == f"12 against the teacher's 4.3333: not told apart, at +7.667 {interval}"
-
-
-def log(env, act, episodes, name, spoil=lambda env: env):
-    collector = minari.DataCollector(spoil(gym.make(env)))
-    for seed in range(episodes):
-        (obs, _), done = collector.reset(seed=seed), False
-        while not done:
-            obs, _, terminated, truncated, _ = collector.step(act(obs))
-            done = terminated or truncated
-    with warnings.catch_warnings(action="ignore"):
-        return collector.create_dataset(name)
 
 
 @pytest.fixture(autouse=True)

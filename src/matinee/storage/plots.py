@@ -52,12 +52,17 @@ def as_png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
+def _thinned(count: int) -> np.ndarray:
+    """The indices of the points to draw, evenly spread if there are too many."""
+    return np.linspace(0, count - 1, min(count, MAX_DOTS)).astype(int)
+
+
 def plot_run(episodes: Episodes, steps: int, title: str) -> Figure:
     """Each episode's return against steps, with a moving mean."""
     figure, (panel,) = new_figure(width=7)
     if len(episodes):
         window = max(min(20, len(episodes)), len(episodes) // 100)
-        shown = np.unique(np.linspace(0, len(episodes) - 1, MAX_DOTS).astype(int))
+        shown = _thinned(len(episodes))
         panel.plot(episodes.step[shown], episodes.returns[shown], ".", ms=3, alpha=0.3, label="episode")
         mean = trailing_mean(episodes.returns, window)
         panel.plot(episodes.step[shown], mean[shown], color="C1", lw=2, label=f"mean of {window}")
@@ -71,8 +76,7 @@ def plot_run(episodes: Episodes, steps: int, title: str) -> Figure:
 
 def draw_scores(panel: Axes, scores: Scores) -> None:
     """Each episode's score, the mean that the criterion asks about, and where that met the goal."""
-    window, count = scores.criterion.episodes, len(scores.values)
-    shown = np.unique(np.linspace(0, count - 1, min(count, MAX_DOTS)).astype(int))
+    window, shown = scores.criterion.episodes, _thinned(len(scores.values))
     panel.plot(shown + 1, scores.values[shown], color="C0", lw=0.9, alpha=0.7, label="score")
     whole, means = shown[shown >= window - 1], trailing_mean(scores.values, window)
     panel.plot(whole + 1, means[whole], color="C1", lw=2, label=f"mean of {window}")
