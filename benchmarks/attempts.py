@@ -124,11 +124,11 @@ def train_sb3(config, seed, device):
         gradient_steps=round(config.replay_ratio * config.rollout_size),
         action_noise=OrnsteinUhlenbeckActionNoise(np.zeros(4), config.noise_scale, config.ou_theta, dt=1),
         policy_kwargs={"net_arch": list(config.hidden)},
-        stats_window_size=EVERY * config.num_envs,
         seed=seed,
         device="cuda" if device == "gpu" else "cpu",
     )
     stretch = EVERY * EPISODE_STEPS * config.num_envs
+    model._stats_window_size = EVERY * config.num_envs  # which its DDPG does not take as an argument
     for shown in range(1, config.steps // stretch + 1):
         model.learn(stretch, reset_num_timesteps=False)
         with torch.no_grad():

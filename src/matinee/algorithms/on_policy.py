@@ -21,7 +21,6 @@ from matinee.ops.losses import Loss
 from matinee.ops.returns import bootstrap_truncated, compute_gae, normalize_advantages
 from matinee.ops.shuffle import minibatch_indices, sequence_indices
 from matinee.ops.statistics import explained_variance, masked_mean
-from matinee.spaces import Parts
 
 IMAGES_AT_ONCE = 32
 
@@ -93,7 +92,8 @@ class OnPolicyLearner[ConfigT: OnPolicy](Learner[ConfigT, OnPolicyState]):
         """Estimate a rollout's advantages with GAE, and say how well the critic foresaw its returns."""
         config, normalizers = self.config, context.normalizers
         log_probs, memories = rollout.extras
-        values, next_memories = self._read(networks, rollout, normalizers)
+        features = rollout.obs if self.takes_pieces else normalizers.features(rollout.obs)
+        values, next_memories = self._read(networks, rollout, features, normalizers)
 
         def values_after(step: int | Array) -> Array:
             obs, memory = jax.tree.map(lambda array: array[step], (rollout.next_obs, next_memories))
@@ -115,7 +115,6 @@ class OnPolicyLearner[ConfigT: OnPolicy](Learner[ConfigT, OnPolicyState]):
             advantages = normalize_advantages(advantages, valid=rollout.valid)
 
         past = None if memories is None else Past(memories, jnp.roll(dones, 1, axis=0).at[0].set(True))
-        features = rollout.obs if self.takes_pieces else normalizers.features(rollout.obs)
         samples = _as_rows(
             Samples(features, rollout.action, log_probs, advantages, targets, rollout.valid, past)
         )._replace(normalizers=normalizers if self.takes_pieces else None)
@@ -133,15 +132,15 @@ class OnPolicyLearner[ConfigT: OnPolicy](Learner[ConfigT, OnPolicyState]):
         return scale * jnp.minimum(spread / self.config.initial_std, 1)
 
     def _read(
-        self, networks: ActorCritic, rollout: Rollout, normalizers: Normalizers
+        self, networks: ActorCritic, rollout: Rollout, features: PyTree, normalizers: Normalizers
     ) -> tuple[Array, Array | None]:
         """Each step's value, and the memory after it."""
 
-        def read(rows: tuple[Parts, Array | None]) -> tuple[Array, Array | None]:
-            obs, memory = rows
-            return networks(normalizers.features(obs), memory)[1:]
+        def read(rows: tuple[PyTree, Array | None]) -> tuple[Array, Array | None]:
+            seen, memory = rows
+            return networks(normalizers.features(seen) if self.takes_pieces else seen, memory)[1:]
 
-        rows = _as_rows((rollout.obs, rollout.extras[1]))
+        rows = _as_rows((features, rollout.extras[1]))
         # A whole rollout of images at once would fill the memory with the layers' outputs.
         has_images = self.spaces.observations.images
         outputs = jax.lax.map(read, rows, batch_size=IMAGES_AT_ONCE) if has_images else read(rows)

@@ -150,8 +150,9 @@ class Normalizers(eqx.Module):
         pixels = in_blocks(raw, image.patch).astype(jnp.float32)
         if self.pixels:
             moments = self.pixels[number]
-            mean, std = (jnp.tile(x, image.patch**2) for x in (moments.mean, moments.std))
-            pixels = jnp.clip(standard_score(pixels, mean, std), -LIMIT, LIMIT)
+            per_unit = standard_score(jnp.float32(1), jnp.float32(0), moments.std)  # as dividing is slow
+            mean, per_unit = (jnp.tile(x, image.patch**2) for x in (moments.mean, per_unit))
+            pixels = jnp.clip((pixels - mean) * per_unit, -LIMIT, LIMIT)
         elif self.spaces.observations.parts[image.position].dtype == np.uint8:
             pixels /= 255
         return pixels.reshape(*raw.shape[:-3], math.prod(image.patches))
