@@ -27,6 +27,9 @@ CHANGES = {
     "one_sided": {"one_sided_noise": True},
     "million": {"replay_size": 1_000_000},
     "slow_critic": {"critic_lr": 1e-4},
+    "scaled_rewards": {"normalize_rewards": True},
+    "short_horizon": {"gamma": 0.9},
+    "first_layer": {"action_layer": 0},
     "layer_norm": {"layer_norm": True},
     "sb3": UNAIDED | {"action_layer": 0},
 }

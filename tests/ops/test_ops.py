@@ -16,7 +16,7 @@ from matinee.ops.natural_gradient import conjugate_gradient, fisher_product, lin
 from matinee.ops.projection import categorical_target, project
 from matinee.ops.reward_offset import RewardOffset
 from matinee.ops.shuffle import minibatch_indices, permutations
-from matinee.ops.statistics import RunningMoments, explained_variance
+from matinee.ops.statistics import RunningMoments, explained_variance, extremes
 from matinee.replay.sum_tree import SumTree
 from matinee.spaces import Spaces
 
@@ -218,3 +218,12 @@ def test_a_layer_is_a_matrix_product_at_every_size(shape):
 def test_relu_passes_nan_on_and_is_flat_up_to_zero():
     assert_allclose(relu(jnp.array([-2.0, 0, 3, np.nan])), [0, 0, 3, np.nan])
     assert_allclose(jax.vmap(jax.grad(relu))(jnp.array([-2.0, 0, 3])), [0, 0, 1])
+
+
+@pytest.mark.parametrize("rows", [1024, 1001])
+def test_a_large_table_has_the_moments_and_extremes_of_its_counted_values(rows):
+    rng = np.random.default_rng(0)
+    values, counted = np.float32(rng.normal(5, 1, (rows, 100))), rng.random((rows, 100)) < 0.7
+    moments, known = RunningMoments.of(jnp.asarray(values), counted), np.ma.array(values, mask=~counted)
+    np.testing.assert_allclose([moments.mean, moments.std], [known.mean(0), known.std(0)], rtol=1e-5)
+    np.testing.assert_array_equal(extremes(jnp.asarray(values), counted), [known.min(0), known.max(0)])

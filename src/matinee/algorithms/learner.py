@@ -93,6 +93,10 @@ class Learner[ConfigT: Config, StateT: HasNetworks](abc.ABC):
         On two cores, a built-in algorithm's steps are called one by one instead (lanes.py). Yours is called.
         """
 
+    def with_values_times(self, state: StateT, factor: Array) -> StateT:
+        """Called before `learn`. The reward scale has grown, so the same values are now smaller numbers."""
+        return state
+
     def resumed(self, state: StateT, new_episodes: bool) -> StateT:
         """Mend a state read from a checkpoint, whose arrays were padded with zeros to today's `room`.
 

@@ -1,5 +1,6 @@
 """What the on-policy algorithms share: their networks, how they act, and their advantages."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -76,6 +77,18 @@ class OnPolicyLearner[ConfigT: OnPolicy](Learner[ConfigT, OnPolicyState]):
 
     def actor(self, state: OnPolicyState) -> StochasticActor:
         return state.networks.actor
+
+    def with_values_times(self, state: OnPolicyState, factor: Array) -> OnPolicyState:
+        """As in PopArt (van Hasselt et al. 2016), by scaling the critic's last layer.
+
+        Otherwise a rise in success would leave every value above the reward for finishing, and the actor
+        would learn never to finish.
+        """
+        if not isinstance(state, OnPolicyState) or type(state.networks) is not ActorCritic:
+            return state  # a subclass's own
+        critic = state.networks.critic
+        critic = dataclasses.replace(critic, head=jax.tree.map(lambda array: array * factor, critic.head))
+        return state._replace(networks=state.networks.replace(critic=critic))
 
     def initial_carry(self) -> Array | None:
         size = self.config.recurrent_size

@@ -103,6 +103,16 @@ def with_rewards(
     return normalizers.with_returns(returns, rollout.valid), monitors._replace(rewards=seen), discounted, fell
 
 
+def shrinkage(before: Normalizers, after: Normalizers, started_again: Array) -> Array:
+    """The factor by which a value shrinks as the reward scale grows, or 1 if that had meant nothing yet.
+
+    A scale falls only slowly, or else starts again. Following it down would magnify a new critic's noise.
+    """
+    assert before.returns is not None
+    has_meaning = (before.returns.root_mean_square > 0) & ~started_again
+    return jnp.where(has_meaning, jnp.minimum(before.reward_scale / after.reward_scale, 1), 1)
+
+
 def with_observations(
     normalizers: Normalizers, monitors: Monitors, rollout: Rollout
 ) -> tuple[Normalizers, Monitors]:

@@ -220,6 +220,9 @@ def learn_from(
     normalizers, monitors, discounted, rescaled = scaling.with_rewards(
         state.normalizers, state.monitors, state.discounted, rollout, learner.config
     )
+    if normalizers.returns is not None:
+        factor = scaling.shrinkage(state.normalizers, normalizers, rescaled)
+        state = state._replace(algorithm=learner.with_values_times(state.algorithm, factor))
     context = Context(normalizers, key, 1 - learner.config.lr_decay * progress, rescaled)
     if state.hold:
         context = context._replace(actor_scale=state.hold.actor_scale)
