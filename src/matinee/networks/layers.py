@@ -222,9 +222,11 @@ def make_torso(
     """The layers below a head, and the width of their output."""
     if isinstance(architecture.network, str):
         widths = (inputs, *architecture.hidden)
-        # With biases of 0, a normalised layer could not tell an input from its double.
+        # With biases of 0, a normalised layer could not tell an input from its double, and under ReLU no
+        # gradient would pass for features of 0, which is what a constant observation becomes.
+        random_bias = architecture.layer_norm or architecture.activation == "relu"
         layers = tuple(
-            Linear(rng, inputs, outputs, initializer, random_bias=architecture.layer_norm)
+            Linear(rng, inputs, outputs, initializer, random_bias)
             for inputs, outputs in itertools.pairwise(widths)
         )
         return MLP(layers, architecture.activation, architecture.layer_norm), widths[-1]
