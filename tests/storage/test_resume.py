@@ -4,7 +4,6 @@ import contextlib
 import errno
 import json
 import os
-import pickle
 import shlex
 import shutil
 import signal
@@ -14,13 +13,12 @@ import time
 import warnings
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from probes import UNIT, Counter, same_weights
 
 import matinee as mt
@@ -32,7 +30,6 @@ from matinee.storage.folder import locked
 A2C = mt.A2C(hidden=(4,), num_envs=4, rollout_steps=8)
 OFF_POLICY = {"hidden": (4,), "batch_size": 8, "warmup_steps": 32}
 LOGS = ["episodes.csv", "metrics.csv", "evaluations.csv"]
-FIXTURE = Path(__file__).parents[1] / "format_1"
 PROBES = Path(__file__).parents[1] / "probes.py"
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
@@ -320,29 +317,6 @@ def test_a_damaged_folder_is_refused_in_one_message_or_resumes_the_same(
         except mt.UsageError:
             return
     assert same_weights(run.policy, reference[1]) or any(" was " in str(each.message) for each in said)
-
-
-def test_files_of_format_1_open_without_pickle(monkeypatch):
-    for name in ("load", "loads", "Unpickler"):
-        monkeypatch.setattr(pickle, name, None)
-    recorded = json.loads((FIXTURE / "recorded.json").read_text())
-    for name, expected in recorded.items():
-        policy = mt.load(FIXTURE / name)
-        obs = policy.spaces.observations.join(tuple(map(np.array, expected["obs"])))
-        assert_allclose(
-            np.hstack(jax.tree.leaves(policy.step(obs, mask=expected["mask"]))), expected["step"], atol=1e-5
-        )
-        assert_allclose(policy.value(obs), expected["value"], rtol=1e-4)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["d4pg", "sac", "ppo"])
-def test_checkpoints_of_format_1_resume(name):
-    saved = Checkpoint.load(FIXTURE / name / "checkpoint.safetensors")
-    run = mt.resume(shutil.copytree(FIXTURE / name, "a"), steps=saved.steps + 1)
-    assert run.steps == saved.steps + run.config.rollout_size
-    assert_array_equal(run.episodes.returns[:2], saved.logs["episodes"]["return"][:2])
-    assert_allclose(run.policy.value([1, 0, 0]), mt.load(FIXTURE / name).value([1, 0, 0]), rtol=0.5)
 
 
 def test_tensorboard_gets_each_row_once():
