@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -134,6 +135,8 @@ def resume(
     if done := read_run(folder, config, chosen):
         if config != stored.config(folder, algorithm, network).replace(steps=config.steps):
             raise UsageError(f"The run in {folder} has ended, so new settings need more steps too.")
+        if verbose:
+            print("This run has ended already. Give it more steps to extend it.", file=sys.stderr)
         return done
     env, eval_env = wrapped(env, wrappers), wrapped(eval_env, wrappers)
     backend, seed = cast(Backend, stored.env.backend), stored.seed

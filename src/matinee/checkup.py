@@ -28,6 +28,10 @@ from matinee.training.program import Program
 EPISODES, LEAST_STEPS = 20, 2000  # random play lasts for both of these
 SECONDS = 10  # or else this long
 SEEDED_STEPS = 50
+STUCK_FACTOR, STUCK_STEPS = (
+    20,
+    1000,
+)  # a second episode that is this much longer than the first, and this long
 
 
 @dataclasses.dataclass
@@ -65,7 +69,8 @@ class Checkup:
             )
         rows["algorithms"] = ", ".join(self.algorithms)
         lines = [f"{name:<21}{text}" for name, text in rows.items()]
-        return "\n".join([self.name, *lines, *self.introduction, *(f"Note: {note}" for note in self.advice)])
+        lines += [f"Note: {note}" for note in self.advice]
+        return "\n".join([self.name, *lines, "", "As an example, PPO would begin so:", *self.introduction])
 
 
 def check(
@@ -90,10 +95,9 @@ def check(
         if has_goals(source.first, spaces):
             checkup.advice.append("It has goals, so DDPG, D4PG, TD3 and SAC relabel them in hindsight.")
         envs = source.vector(source.own_count or 1)
-        checkup.problems["sound steps"] = _problem(lambda: _play(envs, checkup))
-        if not checkup.problems["sound steps"]:
-            endless = "None did under random play. Return truncated=True at a time limit."
-            checkup.problems["episodes end"] = None if checkup.random_returns else endless
+        unsound = _problem(lambda: _play(envs, checkup))
+        checkup.problems = {"sound steps": unsound} | checkup.problems
+        if not unsound:
             checkup.problems["seeding"] = _problem(lambda: _compare_seeds(envs))
             if isinstance(envs, EnvList):
                 checkup.advice += _reused_arrays(envs.envs[0], envs.spaces)
@@ -127,7 +131,7 @@ def _outside_bounds(spaces: Spaces, obs: Parts) -> Iterator[tuple[int, str]]:
                 slot, *entry = np.argwhere(outside)[0].tolist()
                 low, high = part.space.low[*entry], part.space.high[*entry]
                 found = f"The observation{part.label}{entry or ''} was {values[slot, *entry]:g}"
-                yield position, f"{found}, outside its bounds of {low:g} to {high:g}. Training ignores them."
+                yield position, f"{found}, outside its bounds of {low:g} to {high:g}. That does no harm."
 
 
 class _KeepArrays(gym.Wrapper[Any, Any, Any, Any]):
@@ -174,6 +178,19 @@ def _play(envs: VectorEnvironment, checkup: Checkup) -> None:
         if enough or count >= MAX_STEPS or time.perf_counter() > deadline:
             break
     checkup.steps_per_second = envs.size / float(np.mean(spent[1:] or spent))  # the first may compile
+    checkup.problems["episodes end"] = _endless(checkup.random_lengths, lengths)
+
+
+def _endless(ended: Sequence[int], running: np.ndarray) -> str | None:
+    """From the lengths of the episodes that ended, and of each copy's last."""
+    if not ended:
+        return "None did under random play. Return truncated=True at a time limit."
+    if len(ended) <= len(running) and running.min() >= max(STUCK_FACTOR * max(ended), STUCK_STEPS):
+        return (
+            f"The first ended after {ended[0]:,} steps, but the next had not after {running.min():,}. "
+            "Does reset set the count of steps back to 0?"
+        )
+    return None
 
 
 def _compare_seeds(envs: VectorEnvironment) -> str | None:
@@ -184,6 +201,6 @@ def _compare_seeds(envs: VectorEnvironment) -> str | None:
     if all(map(np.array_equal, played(), played(), strict=False)):
         return None
     return (
-        "The same seed and actions gave different steps, so runs cannot be repeated. Call "
-        "super().reset(seed=seed), draw only from self.np_random, and reset all the state."
+        "The same seed and actions gave different steps. Either reset leaves some state as it was, or it "
+        "does not call super().reset(seed=seed), or something draws from elsewhere than self.np_random."
     )

@@ -17,10 +17,10 @@ class UsageError(MatineeError, ValueError):
 
 
 class NotNamed(UsageError):
-    """A saved run needs code of the user's, which Matinee never runs on a file's word."""
+    """A saved run needs code of the user's, which Matinee runs only if the user names it."""
 
     def __init__(self, what: str, argument: str, name: str) -> None:
-        self.reason = f"This run's {what}, {name}, is code that Matinee never runs on a file's word."
+        self.reason = f"This run's {what} is {name}. For safety, Matinee runs no code that only a file names."
         super().__init__(f"{self.reason} Name it again with {argument}=.")
         # The words that name it on the command line.
         self.flags = [f"--{argument}", name if ":" in name else f"FILE.py:{name}"]
@@ -51,5 +51,5 @@ def import_extra(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise UsageError(
-            f'This needs Matinee\'s {extra} extra ({error}). In its folder, run: pip install ".[{extra}]"'
+            f'This needs Matinee\'s {extra} extra ({error}). Run: pip install "matinee[{extra}]"'
         ) from error

@@ -59,7 +59,7 @@ def test_a_file_as_people_type_it(content):
         ("[env.kwargs]\n[env_kwargs]", "kwargs twice"),
         ("[env]\ng = 3", r"\[env.kwargs\]"),
         ("format_version = 3", "Upgrade"),
-        ("network = 'evil.py:torso'", "never runs on a file's word"),
+        ("network = 'evil.py:torso'", "no code that only a file names"),
     ],
 )
 def test_a_mistake_in_the_file_is_named(content, cause):

@@ -39,7 +39,8 @@ def test_a_comparison_has_welchs_interval():
     low, high = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
     line = mt.Evaluation.of_returns(ours).versus(mt.Evaluation.of_returns(theirs))
     interval = f"(95% interval {low:+.4g} to {high:+.4g})"
-    assert line == f"12 against the teacher's 4.3333: not told apart, at +7.667 {interval}"
+    verdict = "not told apart, with a difference of +7.667"
+    assert line == f"Mean return 12 against the teacher's 4.3333: {verdict} {interval}"
 
 
 @pytest.fixture(autouse=True)

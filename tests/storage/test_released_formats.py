@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import jax
+import jax.experimental.serialize_executable  # which needs pickle, so it is imported before that is taken away
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal

@@ -35,13 +35,13 @@ def declare_request(parser: Parser, many: bool = False) -> None:
     parser.add_env_kwargs()
     parser.add_backend(None)
     parser.add_json()
-    parser.add_config("options", Options())
+    parser.add_config("how to run [defaults]", Options())
     # The algorithm decides which flags there are, so it is found before parsing.
     file = _config_file(parser.words)
     word = _algorithm_word(parser.words) or file.algorithm
     if word is None:
         algorithms = []
-        parser.epilog = f"`{parser.prog} ALGO --help` lists an algorithm's settings."
+        parser.epilog = f"`{parser.prog} ALGO --help` lists the settings, such as --steps and --hidden."
     else:
         algorithms = word.split(",") if many and isinstance(word, str) else [word]
     for kind in config_types(*algorithms):

@@ -68,11 +68,11 @@ def declare_evaluate(parser: Parser) -> None:
     options = settings_of(Options)
     _declare_playing(parser, episodes=100, max_steps=100_000)
     parser.add_number("--workers", "Processes to play in.", options["workers"], default=0)
-    about = "Only draw the actions, or only take the most likely. Default: play both ways."
+    about = "Only draw the actions, or only take the most likely. Default: both, if they score differently."
     parser.add("--sample", about, action=BooleanOptionalAction)
     about = "Keys of info to give the mean of, such as is_success."
     parser.add("--log-info", about, "A,B", type=options["log_info"].parse, action="extend", default=[])
-    about = "A teacher to play too, as file.py:name. Default: the returns that the run's own had."
+    about = "A controller to compare with, as file.py:name. Default: the run's teacher, if it had one."
     parser.add("--demos", about, "NAME")
     parser.add_json()
 
@@ -97,6 +97,8 @@ def evaluate(arguments: Namespace) -> None:
             print("Use the most likely actions, as policy(obs) does.")
     else:
         print(result)
+    if teacher and teacher.info:
+        print(f"The teacher: {teacher}")
     if teacher:
         print(result.versus(teacher))
 

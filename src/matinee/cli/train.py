@@ -107,4 +107,9 @@ def _print(run: mt.Run, out: Path, as_json: bool) -> None:
         pairs = zip(run.evaluations["mean"], run.evaluations["step"], strict=True)
         best, step = max((mean, step) for mean, step in pairs if step > run.record.outcome.best_since)
         print(f"The best evaluation, {best:.5g}, was at step {step:,}.")
-    print(f"{run}.\nSaved in {out}")
+    print(f"{run}.")
+    if criterion := run.env.criterion:
+        print(
+            f"Solved means a mean score of {criterion.score:g} over {criterion.episodes:,} episodes in a row."
+        )
+    print(f"Saved in {out}")

@@ -75,7 +75,7 @@ class Evaluation:
         from scipy.special import stdtrit
 
         difference, counts = self.mean - teacher.mean, np.array([len(self.returns), len(teacher.returns)])
-        means = f"{self.mean:.5g} against the teacher's {teacher.mean:.5g}"
+        means = f"Mean return {self.mean:.5g} against the teacher's {teacher.mean:.5g}"
         if counts.min() < 2:
             return f"{means}: too few episodes to compare"
         errors = np.array([self.returns.var(ddof=1), teacher.returns.var(ddof=1)]) / counts
@@ -83,7 +83,7 @@ class Evaluation:
         margin = stdtrit(1 / (shares**2 / (counts - 1)).sum(), 0.975) * math.sqrt(errors.sum())
         verdict = "not told apart" if abs(difference) <= margin else "better" if difference > 0 else "worse"
         interval = f"95% interval {difference - margin:+.4g} to {difference + margin:+.4g}"
-        return f"{means}: {verdict}, at {difference:+.4g} ({interval})"
+        return f"{means}: {verdict}, with a difference of {difference:+.4g} ({interval})"
 
     def __repr__(self) -> str:
         low, high = self.interval

@@ -167,7 +167,10 @@ class Policy:
         return self.act(obs, memory, mask, None)
 
     def value(self, obs: object, memory: ArrayLike | None = None) -> Any:
-        """The critic's estimate of the discounted return from here, in the environment's reward units."""
+        """The critic's estimate of the discounted return from here, in the environment's reward units.
+
+        It is of play with exploration, and goes on past a time limit. Off-policy critics err on the low side.
+        """
         if is_traced(obs, memory):
             parts, batch_shape = read_in_jax(self.spaces, obs)
             return usual_rules(estimate)(

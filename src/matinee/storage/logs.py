@@ -57,7 +57,8 @@ class Outcome(NamedTuple):
         return returns[late], lengths[late].astype(np.int64)
 
     def write(self, folder: Path) -> None:
-        data = self._asdict() | {"under_way": np.asarray(self.under_way).tolist()}
+        data = self._asdict()
+        data["under_way"] = np.asarray(data.pop("under_way")).tolist()  # last, as it is long
         write_text(folder / OUTCOME, json.dumps(data, indent=2) + "\n")
 
     @classmethod

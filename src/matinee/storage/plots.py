@@ -65,6 +65,8 @@ def plot_run(episodes: Episodes, steps: int, title: str) -> Figure:
         shown = _thinned(len(episodes))
         panel.plot(episodes.step[shown], episodes.returns[shown], ".", ms=3, alpha=0.3, label="episode")
         mean = trailing_mean(episodes.returns, window)
+        # Where episodes end at once, only the last has them all in its mean.
+        shown = shown[np.append(np.diff(episodes.step[shown]) > 0, True)]
         panel.plot(episodes.step[shown], mean[shown], color="C1", lw=2, label=f"mean of {window}")
         panel.legend(frameon=False, loc="best")
     else:
@@ -91,5 +93,7 @@ def plot_scores(scores: Scores, title: str) -> Figure:
     figure, (panel,) = new_figure(width=7)
     draw_scores(panel, scores)
     panel.legend(frameon=False, loc="best")
+    if scores.criterion.together:
+        panel.set(ylabel="score: the mean return of all copies")
     panel.set_title(f"{plain(title)}\n{scores.verdict.capitalize()}")
     return figure

@@ -158,9 +158,19 @@ class Run:
     def log(self) -> RunLog:
         return RunLog.of(self.record.description, self.record.outcome, self.episodes, self.timing, self.out)
 
+    @property
+    def _latest(self) -> str:
+        """How it did in the end, in the words of any criterion."""
+        if self._judged and self._judged.criterion.together and len(self.scores):
+            return f"score {self.scores[-1]:.5g} in episode {len(self.scores):,}"
+        if not (count := len(self._recent_returns)):
+            return ""
+        overdue, _ = self.record.outcome.overdue(self.episodes.length[-RECENT_EPISODES:])
+        unfinished = f" ({len(overdue)} unfinished, and longer than those before)" if len(overdue) else ""
+        return f"mean return {self.recent_return:.5g} in the last {count} episodes{unfinished}"
+
     def __repr__(self) -> str:
-        count = len(self._recent_returns)
-        score = f"mean return {self.recent_return:.5g} in the last {count} episodes" if count else ""
+        score = self._latest
         if self.recent_success is not None:
             score += f", success {self.recent_success:.0%}"
         if self._judged and score:
