@@ -28,10 +28,8 @@ from matinee.training.program import Program
 EPISODES, LEAST_STEPS = 20, 2000  # random play lasts for both of these
 SECONDS = 10  # or else this long
 SEEDED_STEPS = 50
-STUCK_FACTOR, STUCK_STEPS = (
-    20,
-    1000,
-)  # a second episode that is this much longer than the first, and this long
+# A second episode counts as stuck once it is this many times as long as the first, and has so many steps.
+STUCK_FACTOR, STUCK_STEPS = 20, 1000
 
 
 @dataclasses.dataclass

@@ -260,6 +260,16 @@ class Infinite(Counter):
         return obs, np.inf if obs[0] == 50 else 0.0, *rest
 
 
+class NeverReset(Counter):
+    def reset(self, *, seed=None, options=None):
+        return self.count.copy(), {}
+
+
+def test_the_summary_says_when_it_counts_unfinished_episodes():
+    run = mt.train(mt.A2C(num_envs=1), lambda: NeverReset(40), steps=400)
+    assert "(1 unfinished, and longer than those before)" in repr(run)
+
+
 @pytest.mark.parametrize(
     ("env", "failed"),
     [
@@ -268,6 +278,7 @@ class Infinite(Counter):
         (Unseeded, {"seeding"}),
         (lambda: Counter(reuse=True), set()),
         (lambda: Counter(-1), {"episodes end"}),
+        (lambda: NeverReset(40), {"episodes end", "seeding"}),
         (lambda: Infinite(100), {"sound steps"}),
     ],
 )

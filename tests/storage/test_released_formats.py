@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import jax
-import jax.experimental.serialize_executable  # which needs pickle, so it is imported before that is taken away
+import jax.experimental.serialize_executable  # before a test takes away pickle, which it needs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -35,6 +35,7 @@ def test_policies_open_without_pickle_and_act_as_they_did(samples, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*from there on")
 @pytest.mark.parametrize("name", RUNS)
 def test_checkpoints_resume(name):
     saved = Checkpoint.load(TESTS / name / "checkpoint.safetensors")

@@ -67,7 +67,7 @@ def test_the_run_its_folder_and_the_report_name_the_same_episode(tmp_path):
     run = mt.train(mt.A2C(num_envs=2), Judged, steps=400, out=tmp_path)
     assert run.solved_at == json.loads((tmp_path / "outcome.json").read_text())["solved_at"] == 3
     assert len(run.scores) == len(run.episodes) // 2
-    assert "solved at episode 3" in repr(run)
+    assert f"score 3 in episode {len(run.scores)}, solved at episode 3" in repr(run)
     assert "Solved at episode 3" in run.plot().axes[0].get_title()
     (row,) = mt.report(tmp_path).runs
     assert (row["solved_at"], row["steps_to_threshold"]) == (3, run.episodes.step[5])

@@ -109,7 +109,5 @@ def _print(run: mt.Run, out: Path, as_json: bool) -> None:
         print(f"The best evaluation, {best:.5g}, was at step {step:,}.")
     print(f"{run}.")
     if criterion := run.env.criterion:
-        print(
-            f"Solved means a mean score of {criterion.score:g} over {criterion.episodes:,} episodes in a row."
-        )
+        print(f"Solved means a mean score of {criterion.score:g} over {criterion.episodes:,} episodes.")
     print(f"Saved in {out}")

@@ -9,7 +9,7 @@ import numpy as np
 from matinee.algorithms.horizon import Horizon
 from matinee.algorithms.scaling import LONGEST_STRETCH, SHORTEST_STRETCH, STRETCHES, Monitors
 from matinee.aliases import Json
-from matinee.config.off_policy import LOWEST_ENTROPY
+from matinee.config.off_policy import LOWEST_ENTROPY, SAC
 from matinee.ops.extreme_rewards import NO_LIMIT, RewardMonitor
 from matinee.ops.outliers import ObservationMonitor
 from matinee.spaces import Findings, Spaces
@@ -26,7 +26,7 @@ def settings_from_1(settings: Json) -> Json:
         changed["lane_updates"] = 0  # it goes on in the order in which it began
         changed |= {"actor_layer_norm": False, "unit_weights": False, "amplify_actions": False}
     if "target_entropy" in changed:
-        changed["soft_values"] = True
+        changed |= {"soft_values": True, "choice_entropy": SAC.choice_entropy}  # it had no choices
     if isinstance(changed.get("target_entropy"), float):
         changed["target_entropy"] = max(changed["target_entropy"], LOWEST_ENTROPY)
     return changed
