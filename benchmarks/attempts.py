@@ -1,8 +1,8 @@
 """Why Udacity's attempts at the Reacher fare as they do: each with one thing changed, for docs/attempts.md.
 
-python benchmarks/attempts.py ATTEMPT [CHANGE ...] [--episodes 150] [--seed 0] [--hidden 64 64]
+python benchmarks/attempts.py ATTEMPT [CHANGE ...] [--episodes 150] [--seed 0] [--hidden 64 64] [--every 10]
 
-Every ten episodes it prints the score, the critic's mean value, and how much of each network is still alive.
+Every few episodes it prints the score, the critic's mean value, and how much of each network is still alive.
 The change `sb3` trains Stable-Baselines3's DDPG in place of Matinee's, and needs that package.
 """
 
@@ -19,7 +19,7 @@ from matinee.algorithms.ddpg import DDPGLearner
 from matinee.experiments.reproductions.settings import REACHER_ATTEMPTS, UNAIDED
 from matinee.networks.layers import MLP, relu
 
-ENV, EPISODE_STEPS, EVERY = "matinee/Reacher-v0", 1001, 10
+ENV, EPISODE_STEPS = "matinee/Reacher-v0", 1001
 VITALS = "value", "saturated", "dead_in_actor", "dead_in_critic"
 CHANGES = {
     "unaided": UNAIDED,
@@ -28,7 +28,6 @@ CHANGES = {
     "million": {"replay_size": 1_000_000},
     "slow_critic": {"critic_lr": 1e-4},
     "scaled_rewards": {"normalize_rewards": True},
-    "short_horizon": {"gamma": 0.9},
     "first_layer": {"action_layer": 0},
     "layer_norm": {"layer_norm": True},
     "sb3": UNAIDED | {"action_layer": 0},
@@ -89,20 +88,20 @@ def show(episode, score, vitals):
     print(f"episode {episode}: score {score:.2f}, {cells}", flush=True)
 
 
-def train_matinee(config, seed, device):
-    stretch, shown = EVERY * EPISODE_STEPS * config.num_envs, 0
+def train_matinee(config, seed, device, every):
+    stretch, shown = every * EPISODE_STEPS * config.num_envs, 0
 
     def report(run):
         nonlocal shown
         if run.steps >= (shown + 1) * stretch:
             shown += 1
-            score = run.episodes.returns[-EVERY * config.num_envs :].mean()
-            show(shown * EVERY, score, [run.metrics[name][-1] for name in VITALS])
+            score = run.episodes.returns[-every * config.num_envs :].mean()
+            show(shown * every, score, [run.metrics[name][-1] for name in VITALS])
 
     mt.train(config, ENV, seed=seed, callback=report, device=device)
 
 
-def train_sb3(config, seed, device):
+def train_sb3(config, seed, device, every):
     """At equal settings, but for the critic: its action joins at the first layer, and nothing clips it."""
     import torch
     from stable_baselines3 import DDPG
@@ -130,8 +129,8 @@ def train_sb3(config, seed, device):
         seed=seed,
         device="cuda" if device == "gpu" else "cpu",
     )
-    stretch = EVERY * EPISODE_STEPS * config.num_envs
-    model._stats_window_size = EVERY * config.num_envs  # which its DDPG does not take as an argument
+    stretch = every * EPISODE_STEPS * config.num_envs
+    model._stats_window_size = every * config.num_envs  # which its DDPG does not take as an argument
     for shown in range(1, config.steps // stretch + 1):
         model.learn(stretch, reset_num_timesteps=False)
         with torch.no_grad():
@@ -141,7 +140,7 @@ def train_sb3(config, seed, device):
             last_layers = model.actor.mu[:-2](obs), critic[:-1](joined)
             dead = [(layer.max(dim=0).values <= 0).float().mean() for layer in last_layers]
             vitals = critic(joined).mean(), (action.abs() > 0.99).float().mean(), *dead
-        show(shown * EVERY, np.mean([episode["r"] for episode in model.ep_info_buffer]), vitals)
+        show(shown * every, np.mean([episode["r"] for episode in model.ep_info_buffer]), vitals)
 
 
 def main():
@@ -149,6 +148,7 @@ def main():
     parser.add_argument("attempt", type=int, choices=REACHER_ATTEMPTS)
     parser.add_argument("changes", nargs="*", choices=CHANGES)
     parser.add_argument("--episodes", type=int, default=150)
+    parser.add_argument("--every", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--hidden", type=int, nargs="+", default=(400, 300))
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
@@ -158,7 +158,7 @@ def main():
     for name in arguments.changes:
         settings |= CHANGES[name]
     train = train_sb3 if "sb3" in arguments.changes else train_matinee
-    train(Probed(**settings), arguments.seed, arguments.device)
+    train(Probed(**settings), arguments.seed, arguments.device, arguments.every)
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ WORKLOADS = {
                   "compiled", ppo(64, 128, 1024, 4, activation="relu", network="mlp"), 163_840, "rejax",
                   tuned=False),
     "P": Workload("PPO, Atari's Pong, 8×128, batch 256, 4 epochs", "ppo", "PongNoFrameskip-v4", "atari",
-                  ppo(8, 128, 256, 4, activation="relu", hidden=(128,), shared=True), 4_096, "sb3",
+                  ppo(8, 128, 256, 4, activation="relu", hidden=(128,), shared=True), 16_384, "sb3",
                   tuned=False),
 }
 # fmt: on

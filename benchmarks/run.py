@@ -44,6 +44,11 @@ def stored(part):
     return json.loads(file.read_text()) if file.exists() else {}
 
 
+def is_whole(part):
+    """A table is rewritten only once this clone has measured all its rows."""
+    return bool(stored(part)) and stored(part).keys() >= set(ROWS.get(part, []))
+
+
 def store(part, data):
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{part}.json").write_text(json.dumps(data))
@@ -75,7 +80,7 @@ def main():
     chosen = parser.parse_args().only
     for part in PARTS:
         measure(part, chosen)
-    write_docs({part: data for part in PARTS if (data := stored(part))})
+    write_docs({part: stored(part) for part in PARTS if is_whole(part)})
 
 
 if __name__ == "__main__":
