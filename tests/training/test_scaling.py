@@ -149,26 +149,26 @@ def test_the_reward_scale_follows_a_change_of_units(factor):
     assert_allclose(normalizers.reward_scale, factor * after(normal()).reward_scale, rtol=0.3)
 
 
-class RisingIncome(mt.CompiledEnv):
-    """Each step pays a little more than the last."""
+class RisingPrizes(mt.CompiledEnv):
+    """Every fiftieth step pays a little more than the last that paid."""
 
     observation_space, action_space = LINE, TWO
 
     def reset(self, key):
-        return jnp.float32(1)
+        return jnp.int32(0)
 
     def observe(self, state):
         return jnp.ones(1)
 
     def step(self, state, action, key):
-        return state + 0.01, state, jnp.bool(False)
+        return state + 1, (state % 50 == 0) * (1 + state / 100), jnp.bool(False)
 
 
-@pytest.mark.parametrize("algorithm", [mt.A2C, mt.PPO])
-def test_a_growing_reward_scale_changes_no_value(algorithm):
+@pytest.mark.slow
+def test_sparse_rewards_that_grow_change_no_value():
     """The critic is all but frozen. If its values grew with the scale, finishing a task would look bad."""
-    frozen = {"lr": 1e-12, "normalize_observations": False, "center_rewards": False, "gamma": 0.9}
-    config = algorithm(num_envs=4, rollout_steps=64, **frozen)
-    early, late = (mt.train(config, RisingIncome(), steps=steps).policy for steps in (512, 8192))
+    frozen = {"lr": 1e-12, "normalize_observations": False, "center_rewards": False, "gamma": 0.1}
+    config = mt.PPO(num_envs=4, rollout_steps=64, **frozen)
+    early, late = (mt.train(config, RisingPrizes(), steps=steps).policy for steps in (512, 8192))
     assert late.weights[1].reward_scale > 5 * early.weights[1].reward_scale
-    assert late.value([1.0]) == pytest.approx(early.value([1.0]), rel=1e-3)
+    assert late.value([1.0]) == pytest.approx(early.value([1.0]), rel=0.1)

@@ -94,7 +94,7 @@ class Learner[ConfigT: Config, StateT: HasNetworks](abc.ABC):
         """
 
     def with_values_times(self, state: StateT, factor: Array) -> StateT:
-        """Called before `learn`. The reward scale has grown, so the same values are now smaller numbers."""
+        """Called before `learn`. Where the reward scale has grown, the same values are smaller numbers."""
         return state
 
     def resumed(self, state: StateT, new_episodes: bool) -> StateT:

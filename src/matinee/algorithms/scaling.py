@@ -104,13 +104,17 @@ def with_rewards(
 
 
 def shrinkage(before: Normalizers, after: Normalizers, started_again: Array) -> Array:
-    """The factor by which a value shrinks as the reward scale grows, or 1 if that had meant nothing yet.
+    """The factor by which a critic's outputs should shrink as the reward scale grows.
 
-    A scale falls only slowly, or else starts again. Following it down would magnify a new critic's noise.
+    Where rewards are dense, the scale grows because the values do, and following it spares the critic that
+    work. Where they are sparse, it grows as they become more frequent, though no value can pass the prize.
+    So the growth is undone as far as they are sparse. A fall is not, as that would magnify a critic's noise.
     """
     assert before.returns is not None
-    has_meaning = (before.returns.root_mean_square > 0) & ~started_again
-    return jnp.where(has_meaning, jnp.minimum(before.reward_scale / after.reward_scale, 1), 1)
+    assert after.returns is not None
+    sparseness = (after.returns.std / after.reward_scale) ** 2  # 0 for a constant, and near 1 for rare spikes
+    factor = jnp.minimum(before.reward_scale / after.reward_scale, 1) ** sparseness
+    return jnp.where((before.returns.root_mean_square > 0) & ~started_again, factor, 1)
 
 
 def with_observations(
