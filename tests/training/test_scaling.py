@@ -172,3 +172,18 @@ def test_sparse_rewards_that_grow_change_no_value():
     early, late = (mt.train(config, RisingPrizes(), steps=steps).policy for steps in (512, 8192))
     assert late.weights[1].reward_scale > 5 * early.weights[1].reward_scale
     assert late.value([1.0]) == pytest.approx(early.value([1.0]), rel=0.1)
+
+
+class NoPrizes(RisingPrizes):
+    def observe(self, state):
+        return jnp.float32([state % 3])
+
+    def step(self, state, action, key):
+        return state + 1 + action, jnp.float32(0), jnp.bool(False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", [mt.PPO, mt.TRPO])
+def test_until_a_first_reward_every_option_stays_as_likely(algorithm):
+    run = mt.train(algorithm(num_envs=4, rollout_steps=64), NoPrizes(), steps=8192)
+    assert run.metrics["entropy"].min() > 0.999 * np.log(2)

@@ -126,6 +126,11 @@ class OnPolicyLearner[ConfigT: OnPolicy](Learner[ConfigT, OnPolicyState]):
         )
         if config.normalize_advantages:
             advantages = normalize_advantages(advantages, valid=rollout.valid)
+        if normalizers.returns is not None and not self.spaces.actions.num_amounts:
+            # Until a first reward they are the critic's noise, which may lead away from ever finding one.
+            # Amounts still follow it, as the entropy bonus alone would widen their spread without end.
+            has_met_a_reward = (normalizers.returns.root_mean_square > 0) | rollout.reward.any()
+            advantages = jnp.where(has_met_a_reward, advantages, 0)
 
         past = None if memories is None else Past(memories, jnp.roll(dones, 1, axis=0).at[0].set(True))
         samples = _as_rows(
