@@ -12,13 +12,16 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import messy
 import plants
 
-for simulators, gap_closed in ((plants.PLANTS, plants.gap_closed), (messy.MESSY, messy.gap_closed)):
-    for name, simulator in simulators.items():
-        cells = []
-        for config in (mt.PPO(steps=200_000), mt.SAC(steps=30_000)):
-            try:
-                runs = mt.sweep(config, simulator, seeds=int(sys.argv[1]) if sys.argv[1:] else 3).runs
-            except mt.UsageError:  # SAC needs real bounds
-                runs = []
-            cells.append(", ".join(f"{gap_closed(run.policy, simulator):.0%}" for run in runs))
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+seeds = int(sys.argv[1]) if sys.argv[1:] else 3
+
+
+def cell(algorithm, steps, simulator, gap_closed):
+    runs = mt.sweep(algorithm, simulator, steps=steps, seeds=seeds).runs
+    return ", ".join(f"{gap_closed(run.policy, simulator):.0%}" for run in runs)
+
+
+for name, plant in plants.PLANTS.items():  # suite.py has `auto` on these
+    print(f"| {name} | {cell('ppo', 200_000, plant, plants.gap_closed)} | |", flush=True)
+for name, simulator in messy.MESSY.items():
+    cells = (cell(*each, simulator, messy.gap_closed) for each in (("ppo", 200_000), ("auto", 15_000)))
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
