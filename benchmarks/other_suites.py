@@ -60,6 +60,7 @@ TASKS = {
     "CartpoleBalance": Task("ppo", "playground:CartpoleBalance", 200_000, episodes=16),
     "Snake": Task("ppo", "jumanji:Snake-v1", 200_000, {"network": "mlp"}, episodes=16, sample=True),
     "Game2048": Task("ppo", "jumanji:Game2048-v1", 3_000_000, episodes=32),
+    "Knapsack": Task("ppo", "jumanji:Knapsack-v1", 500_000),
     "simple_spread": Task("ppo", "pettingzoo:mpe2.simple_spread_v4", 200_000, episodes=300),
     "DoorKey-5x5": Task(
         "ppo", "MiniGrid-DoorKey-5x5-v0", 200_000, {}, ("minigrid.wrappers:ImgObsWrapper",), 32
