@@ -29,6 +29,7 @@ def test_an_example_runs_and_shows_its_results(name, shown, tmp_path):
     assert [text for text in shown if text not in page] == []
 
 
+@pytest.mark.slow
 def test_a_callback_gets_each_row_once_across_a_resume(tmp_path):
     rows = []
     options = {"callback": lambda run: rows.extend(run.new_metrics), "eval_every": 48, "eval_episodes": 1}

@@ -115,6 +115,7 @@ def test_updates_follow_transitions_however_many_environments(collector, num_env
         assert state.algorithm.learning.updates == expected + int(4 * ratio)
 
 
+@pytest.mark.slow
 def test_dummy_steps_earn_no_updates_and_are_never_learned_from():
     config = mt.DDPG(
         hidden=(16,), rollout_steps=4, warmup_steps=0, replay_ratio=1, gamma=1, n_step=2, tau=0.2
@@ -125,6 +126,7 @@ def test_dummy_steps_earn_no_updates_and_are_never_learned_from():
     assert_allclose(run.policy.value([[0], [1], [2]]), [3, 2, 1], atol=0.05)
 
 
+@pytest.mark.slow
 def test_the_actor_and_targets_move_on_every_second_update():
     config = mt.TD3(**TINY, num_envs=1, rollout_steps=1, warmup_steps=0, replay_ratio=1, tau=1)
     for updates in (9, 10):
@@ -175,6 +177,7 @@ def test_exploration_noise(noise, spread, correlation):
     assert_allclose(np.quantile(random, [0.1, 0.5, 0.9]), [-0.8, 0, 0.8], atol=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("collector", ["compiled", "host"])
 def test_ou_noise_starts_afresh_with_each_episode(collector):
     config = mt.DDPG(**TINY, noise="ou", ou_theta=0.01, noise_scale=0.05, num_envs=64, rollout_steps=32)
@@ -235,6 +238,7 @@ def test_sac_steers_its_entropy_to_the_target():
     )
 
 
+@pytest.mark.slow
 def test_learning_in_the_background_leaves_the_result_to_the_seed(monkeypatch):
     config = mt.DDPG(**TINY, num_envs=8, rollout_steps=1, warmup_steps=100, steps=800)
     usual = mt.train(config, probe("host", 5, False))

@@ -33,6 +33,7 @@ class Still(Counter):
         return obs, -abs(float(action[0])), *rest
 
 
+@pytest.mark.slow
 def test_a_rejected_step_leaves_the_policy_unchanged():
     # Noise only costs here, and so long a step towards none has an endless KL. There is no second trial.
     config = mt.TRPO(**SMALL, max_kl=1e6, backtrack_steps=1)

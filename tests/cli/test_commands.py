@@ -32,6 +32,7 @@ def command(capsys, text):
     return status, *capsys.readouterr()
 
 
+@pytest.mark.slow
 def test_train_then_eval(capsys):
     flags = (
         '--steps 2k --lam 0.9 --hidden 8x4 --no-normalize-rewards --num_envs=4 --env-kwargs {"g":0} --json'
@@ -90,6 +91,7 @@ def test_a_flag_follows_its_settings_kind_and_not_its_default(text, expected):
     assert parsed(lambda parser: parser.add_config("settings", OptionalTuples()), text).settings == expected
 
 
+@pytest.mark.slow
 def test_eval_never_runs_code_that_a_folder_names(capsys):
     assert main(["train", "a2c", f"{PROBES}:Counter", "--steps", "1", "--out", "a"]) == 0
     config = Path("a/config.toml")

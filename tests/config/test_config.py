@@ -87,6 +87,7 @@ def test_a_preset_follows_other_sizes():
     assert mt.preset("ppo", "CartPole-v1", rollout_steps=4).batch_size == 32
 
 
+@pytest.mark.slow
 def test_a_budget_within_the_warm_up_is_pointed_out():
     with pytest.warns(UserWarning, match="nothing is learned"):
         mt.train(mt.SAC(steps=500), "Pendulum-v1", callback=lambda run: True)

@@ -91,6 +91,7 @@ def test_a_scan_that_moves_to_another_thread_takes_each_step_once_on_the_callers
     assert taken == [(row, threading.current_thread()) for row in range(5)]
 
 
+@pytest.mark.slow
 def test_many_parts_and_images_are_stepped_on_the_callers_thread_too():
     threads, parts = set(), {f"sensor {number}": gym.spaces.Box(-1, 1, (200,)) for number in range(12)}
 

@@ -102,6 +102,7 @@ def test_files_and_modules_name_environments(tmp_path, monkeypatch):
         assert mt.evaluate(lambda obs: 0, name, episodes=1, env_kwargs={"length": 5}).mean == 5
 
 
+@pytest.mark.slow
 def test_only_what_matinee_made_is_closed():
     made, closed = [], []
 

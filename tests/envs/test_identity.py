@@ -168,6 +168,7 @@ def test_a_sweep_never_returns_another_data_sets_runs():
     assert len(mt.report("s").verdicts) == 2
 
 
+@pytest.mark.slow
 def test_a_report_never_pools_or_ranks_different_environments():
     small, large = (lambda: Counter(1)), (lambda: Counter(9))
     runs = [mt.train(TINY, env, seed=seed) for env in (small, large) for seed in (0, 1)]

@@ -208,6 +208,7 @@ def test_copies_are_tested_for_independence(env, expected):
     assert copies(env) == expected
 
 
+@pytest.mark.slow
 def test_copies_that_share_state_never_share_a_process():
     def marked(run):
         """What the policy earns, which is only as many as it got right if nothing came between."""
@@ -243,6 +244,7 @@ def test_the_global_generators_are_seeded_and_given_back():
     assert len(set(draws)) == len(draws) > 1
 
 
+@pytest.mark.slow
 def test_a_mask_in_the_observation_is_obeyed_everywhere():
     policy = mt.train(TINY, Boxes, out="a").policy
     mt.evaluate(policy, Boxes, episodes=4, sample=True)
@@ -318,6 +320,7 @@ def test_check_names_an_entry_outside_its_bounds_and_fails_nothing_for_it():
     assert checkup.advice[0].startswith("The observation[0] was ")
 
 
+@pytest.mark.slow
 def test_eval_shows_both_ways_of_playing_when_they_differ(capsys):
     run, words = mt.train(TINY, Corridor, out="a"), ["eval", "a", "--env", f"{SIMULATORS}:Corridor"]
     drawn = mt.evaluate(run.policy, Corridor, 20, sample=True, log_info=["is_success"])
@@ -351,6 +354,7 @@ def test_a_patched_environment_gets_no_twin(name, owner, attribute, value, monke
     assert backend() == "gymnasium"
 
 
+@pytest.mark.slow
 def test_a_function_that_makes_a_registered_environment_gets_its_preset():
     tuned = mt.preset("ppo", "Acrobot-v1")
     assert mt.preset("ppo", lambda: gym.make("Acrobot-v1")) == tuned

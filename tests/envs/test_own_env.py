@@ -105,6 +105,7 @@ def transitions(env, **options):
     return np.array([each[:20] for each in rows])
 
 
+@pytest.mark.slow
 def test_every_autoreset_mode_and_workers_give_the_same_transitions():
     plain = transitions(Walk)
     assert plain[..., 2].any()
@@ -114,6 +115,7 @@ def test_every_autoreset_mode_and_workers_give_the_same_transitions():
     assert_array_equal(transitions(Walk, workers=2), plain)
 
 
+@pytest.mark.slow
 def test_workers_find_an_id_that_only_this_process_knows_and_change_nothing():
     class Local(Counter):
         def step(self, action):
@@ -172,6 +174,7 @@ def test_a_worker_that_fails_is_an_error_and_the_run_is_kept(fault, cause):
     assert json.loads(Path("a/outcome.json").read_text())["steps"] == 48
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [Walk, walks(AutoresetMode.NEXT_STEP), walks(AutoresetMode.SAME_STEP)])
 def test_info_values_are_logged_for_each_episode(env):
     names = ["stats.place", "speed:sum", "speed:mean", "speed:max", "goal"]
@@ -192,6 +195,7 @@ def test_a_missing_or_unloggable_info_is_reported():
         mt.train(SMALL, Walk, log_info="stats")
 
 
+@pytest.mark.slow
 def test_envpool_is_seeded_and_its_reset_steps_are_not_counted():
     envpool = pytest.importorskip("envpool")
     config = mt.A2C(hidden=(4,), num_envs=2, steps=300)

@@ -58,6 +58,7 @@ def test_agents_leave_and_join():
     assert (steps[5].next_obs[0][0], steps[5].obs[0][0]) == (6, 0)
 
 
+@pytest.mark.slow
 def test_only_the_steps_of_present_agents_count_and_teach():
     run = mt.train(TINY.replace(num_envs=6, epochs=10, lr=0.03), Shifts, steps=900)
     assert set(zip(run.episodes.env_index % 3, run.episodes.length, strict=True)) == {(0, 2), (1, 5)}

@@ -83,6 +83,7 @@ class Counter(mt.CompiledEnv):
         return np.full((16, 16, 3), 40 * state[0], np.uint8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ballast", [1, 100])
 def test_a_compiled_environment_truncates_and_has_info_across_a_resume(tmp_path, ballast):
     mt.train(TINY, Counter(ballast), steps=32, log_info=["count:sum", "deep.first"], out=tmp_path)

@@ -254,6 +254,7 @@ def test_mistakes_are_named(sources, options, message):
         mt.report(*sources, **options)
 
 
+@pytest.mark.slow
 def test_a_sweep_and_its_folder_give_the_same_report(tmp_path, capsys):
     study = mt.sweep(mt.A2C(), "CartPole-v1", grid={"lam": [0, 1]}, seeds=2, steps=2000, out=tmp_path)
     expected = mt.report(study, threshold=15).settings

@@ -158,6 +158,7 @@ def test_runs_of_a_changed_environment_are_not_passed_off_as_its_own(given):
     assert len(list(Path("s").glob("*/seed-0"))) == 2
 
 
+@pytest.mark.slow
 def test_namesakes_are_told_apart_or_refused():
     for folder, length in (("v1", 2), ("v2", 4)):
         Path(folder).mkdir()

@@ -129,6 +129,7 @@ def my_torso(inputs, key):
     return eqx.nn.MLP(inputs, 5, width_size=7, depth=1, final_activation=jax.nn.tanh, key=key)
 
 
+@pytest.mark.slow
 def test_a_torso_of_ones_own_trains_and_must_be_named_to_load(tmp_path):
     run = mt.train(QUICK.replace(network=my_torso), "CartPole-v1", out=tmp_path)
     with pytest.raises(mt.UsageError, match="network="):

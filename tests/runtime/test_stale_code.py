@@ -46,6 +46,7 @@ class Paid(mt.CompiledEnv):
         return state, GLOBALS["wage"] + jnp.dot(self.bonuses, jnp.ones(3)), False
 
 
+@pytest.mark.slow
 def test_a_compiled_environment_follows_its_globals_and_class_attributes(monkeypatch, compilations):
     assert mt.train(TINY, Paid).recent_return == 1
     compilations.clear()
@@ -81,6 +82,7 @@ def amplifier(inputs, key):
     return Amplifier()
 
 
+@pytest.mark.slow
 def test_a_torso_and_a_learner_follow_their_globals(monkeypatch):
     def seen():
         value = mt.train(TINY.replace(network=amplifier, lr=0), Paid).policy.value([1])

@@ -82,6 +82,7 @@ def test_any_nest_trains_saves_loads_and_acts(tmp_path_factory, data, seen, algo
     trains_saves_loads_and_acts(config, seen, done, tmp_path_factory.mktemp("run"))
 
 
+@pytest.mark.slow
 def test_one_nest_of_everything_trains_saves_loads_and_acts(tmp_path):
     seen = spaces.Dict(
         b=spaces.Tuple([spaces.Discrete(3, start=2), spaces.MultiBinary([2, 3])]),
@@ -251,6 +252,7 @@ class CompiledStrict(mt.CompiledEnv):
         return state, (action["choice"] == state) + 0 * action["push"][0], jnp.bool(True)
 
 
+@pytest.mark.slow
 def test_a_compiled_environment_has_masks_too():
     run = mt.train(mt.A2C(**TINY), CompiledStrict())
     assert run.episodes.returns.tolist() == [1] * 32

@@ -83,6 +83,7 @@ def test_a_buffer_and_its_priorities_grow_with_the_budget(monkeypatch):
     assert_same_run("short", "whole")
 
 
+@pytest.mark.slow
 def test_a_python_environment_gets_all_back_but_its_episodes():
     def make():
         return Counter(length=10, action_space=UNIT)
@@ -194,6 +195,7 @@ def test_two_writers_never_share_a_folder(monkeypatch):
         mt.resume("a", steps=200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 def test_divergence_keeps_the_last_good_checkpoint(backend):
     with pytest.raises(mt.RunError, match=r"diverged: (\w+|an action) is (not finite at|NaN after) step \d+"):

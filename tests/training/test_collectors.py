@@ -34,6 +34,7 @@ COUNTERS = {
 SMALL = Recording(num_envs=2, rollout_steps=12, epochs=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COUNTERS)
 def test_only_real_transitions_count_and_each_has_its_true_successor(name):
     (rollout,) = record(COUNTERS[name])
@@ -49,6 +50,7 @@ def test_only_real_transitions_count_and_each_has_its_true_successor(name):
     assert_allclose(normalizers.returns.mean, (1 + 1.98 + 2.9404) / 3, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COUNTERS)
 def test_episodes_and_steps_are_counted_exactly(name):
     run = mt.train(SMALL, COUNTERS[name], steps=60)
@@ -102,6 +104,7 @@ class Narrow(mt.CompiledEnv):
         return state + action, action + jax.random.poisson(key, 1.0), jnp.bool(False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("collector", COLLECTORS)
 def test_the_ratio_is_one_before_any_update_although_actions_are_clipped(collector):
     config = mt.PPO(num_envs=2, rollout_steps=16, epochs=1, initial_std=1, lr=0.05, steps=160)

@@ -233,6 +233,7 @@ def test_the_best_is_judged_on_one_environment():
     assert same_weights(mt.load("a/best-before-resuming-at-160.safetensors"), first.best_policy)
 
 
+@pytest.mark.slow
 def test_a_wider_torso_is_refused():
     def torso(width):
         return lambda inputs, key: eqx.nn.Linear(inputs, width, key=key)
@@ -270,6 +271,7 @@ def test_networks_of_your_own_class_load_only_when_it_is_named(kind):
     assert same_weights(mt.resume("a", algorithm=Odd).policy, run.policy)
 
 
+@pytest.mark.slow
 def test_progress_moves_within_a_slow_rollout(monkeypatch, capsys):
     monkeypatch.setattr("matinee.training.collector.TELL_EVERY_SECONDS", -1)
     monkeypatch.setattr("matinee.training.progress.LINE_EVERY_SECONDS", 0)

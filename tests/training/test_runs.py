@@ -46,6 +46,7 @@ def test_a_run_folder_holds_the_run():
     assert (run.out / "curve.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_ppo_reports_every_diagnostic():
     metrics = mt.train("ppo", "CartPole-v1", steps=1000).metrics
     names = {"policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "explained_variance", "grad_norm"}
