@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -93,10 +93,13 @@ def check(
         if has_goals(source.first, spaces):
             checkup.advice.append("It has goals, so DDPG, D4PG, TD3 and SAC relabel them in hindsight.")
         envs = source.vector(source.own_count or 1)
-        unsound = _problem(lambda: _play(envs, checkup))
-        checkup.problems = {"sound steps": unsound} | checkup.problems
-        if not unsound:
-            checkup.problems["seeding"] = _problem(lambda: _compare_seeds(envs))
+        try:
+            running = _play(envs, checkup)
+        except EnvError as error:
+            checkup.problems = {"sound steps": _described(error)}
+        else:
+            checkup.problems = {"sound steps": None, "episodes end": _endless(checkup.random_lengths, running)}
+            checkup.problems["seeding"] = _seeding(envs)
             if isinstance(envs, EnvList):
                 checkup.advice += _reused_arrays(envs.envs[0], envs.spaces)
     return checkup
@@ -112,11 +115,8 @@ def _fits(name: str, source: Source) -> bool:
     return True
 
 
-def _problem(test: Callable[[], str | None]) -> str | None:
-    try:
-        return test()
-    except EnvError as error:
-        return "\n".join([str(error), *getattr(error, "__notes__", ())])
+def _described(error: EnvError) -> str:
+    return "\n".join([str(error), *getattr(error, "__notes__", ())])
 
 
 def _outside_bounds(spaces: Spaces, obs: Parts) -> Iterator[tuple[int, str]]:
@@ -157,7 +157,8 @@ def _reused_arrays(env: gym.Env[Any, Any], spaces: Spaces) -> list[str]:
     ]
 
 
-def _play(envs: VectorEnvironment, checkup: Checkup) -> None:
+def _play(envs: VectorEnvironment, checkup: Checkup) -> np.ndarray:
+    """Note what random play shows in `checkup`, and give the length of each copy's unfinished episode."""
     returns, lengths = np.zeros(envs.size), np.zeros(envs.size, int)
     deadline, spent = time.perf_counter() + SECONDS, list[float]()
     noted: set[int] = set()
@@ -176,7 +177,7 @@ def _play(envs: VectorEnvironment, checkup: Checkup) -> None:
         if enough or count >= MAX_STEPS or time.perf_counter() > deadline:
             break
     checkup.steps_per_second = envs.size / float(np.mean(spent[1:] or spent))  # the first may compile
-    checkup.problems["episodes end"] = _endless(checkup.random_lengths, lengths)
+    return lengths
 
 
 def _endless(ended: Sequence[int], running: np.ndarray) -> str | None:
@@ -191,13 +192,16 @@ def _endless(ended: Sequence[int], running: np.ndarray) -> str | None:
     return None
 
 
-def _compare_seeds(envs: VectorEnvironment) -> str | None:
+def _seeding(envs: VectorEnvironment) -> str | None:
     def played() -> list[Any]:
         steps = itertools.islice(random_steps(envs, 1), SEEDED_STEPS)
         return [array for step in steps for array in (*step.next_obs, *step.obs, step.reward)]
 
-    if all(map(np.array_equal, played(), played(), strict=False)):
-        return None
+    try:
+        if all(map(np.array_equal, played(), played(), strict=False)):
+            return None
+    except EnvError as error:
+        return _described(error)
     return (
         "The same seed and actions gave different steps. Either reset leaves some state as it was, or it "
         "does not call super().reset(seed=seed), or something draws from elsewhere than self.np_random."

@@ -77,8 +77,9 @@ def _value(weights: Packed[Weights], obs: Parts, memory: Array | None) -> Array:
 
 
 class Policy:
-    """Networks with their normalisers. Each method takes one observation, or a batch of them.
+    """Networks with their normalisers. Call it for an action, or use `sample`, `step` and `value`.
 
+    Each of these takes one observation, or a batch of them. `train`, `load` and `imitate` make policies.
     `mask` marks the allowed discrete actions: one mask for all observations, or one for each.
     Inside `jax.jit`, `vmap` or `scan`, the methods take and give JAX's arrays, and `sample` needs a key.
     """

@@ -46,6 +46,7 @@ class Progress:
         """`curves` gets each run's returns, for a display that draws them."""
         self._curves = curves
         self._total = sum(job.config.steps for job in jobs)
+        self._expected = self._total  # which differs once a run has ended short of its budget, or past it
         self._show = show
         self._seen = dict.fromkeys(jobs, 0)
         self._steps = self._done = self._timed = 0
@@ -64,7 +65,7 @@ class Progress:
             self._seen[job] = tick.steps
             if tick.done:
                 self._done += 1
-                self._total += tick.steps - job.config.steps
+                self._expected += tick.steps - job.config.steps
             if self._curves is not None and tick.recent_return is not None:
                 point = min(tick.steps / job.config.steps, 1), tick.recent_return
                 self._curves.setdefault(job, []).append(point)
@@ -72,10 +73,10 @@ class Progress:
                 self._show(self._steps, lambda: self._status(tick))
 
     def _status(self, tick: Tick) -> str:
-        parts = [f"{self._steps:,}/{max(self._total, self._steps):,} steps"]
+        parts = [f"{self._steps:,}/{self._total:,} steps"]
         if self._timed and self._since:
             rate = self._timed / (time.perf_counter() - self._since)
-            left = datetime.timedelta(seconds=round(min(max(self._total - self._steps, 0) / rate, 1e13)))
+            left = datetime.timedelta(seconds=round(min(max(self._expected - self._steps, 0) / rate, 1e13)))
             parts += [f"{rate:,.0f}/s", f"{left} left"]
         parts.append(tick.details if len(self._seen) == 1 else f"{self._done:,}/{len(self._seen):,} runs")
         return "  ".join(parts)

@@ -98,9 +98,14 @@ class Run:
         return self.episodes.success_rate(slice(-RECENT_SUCCESSES, None))
 
     @property
+    def _overdue(self) -> tuple[np.ndarray, np.ndarray]:
+        """The returns and lengths of unfinished episodes that have outlasted the recent ones."""
+        return self.record.outcome.overdue(self.episodes.length[-RECENT_EPISODES:])
+
+    @property
     def _recent_returns(self) -> np.ndarray:
-        returns, lengths = self.episodes.returns[-RECENT_EPISODES:], self.episodes.length[-RECENT_EPISODES:]
-        overdue, overdue_lengths = self.record.outcome.overdue(lengths)
+        returns = self.episodes.returns[-RECENT_EPISODES:]
+        overdue, overdue_lengths = self._overdue
         # Those that ended before the overdue ones began say nothing of the present policy.
         if len(overdue):
             began = self.steps - overdue_lengths.min() * self.config.rollout_shape[1]
@@ -165,7 +170,7 @@ class Run:
             return f"score {self.scores[-1]:.5g} in episode {len(self.scores):,}"
         if not (count := len(self._recent_returns)):
             return ""
-        overdue, _ = self.record.outcome.overdue(self.episodes.length[-RECENT_EPISODES:])
+        overdue, _ = self._overdue
         unfinished = f" ({len(overdue)} unfinished, and longer than those before)" if len(overdue) else ""
         return f"mean return {self.recent_return:.5g} in the last {count} episodes{unfinished}"
 
