@@ -1,6 +1,6 @@
 """Whether lanes cost return: SAC in the paper's order and in lanes, for the table in docs/results.md.
 
-python benchmarks/lanes.py [--envs Ant-v5]
+python benchmarks/lanes.py [--envs Pendulum-v1]
 """
 
 import argparse
@@ -10,7 +10,7 @@ from tables import table
 
 import matinee as mt
 
-BUDGETS = {"Pendulum-v1": 4_000, "HalfCheetah-v5": 50_000, "Ant-v5": 50_000}
+BUDGETS = {"Pendulum-v1": 4_000, "HalfCheetah-v5": 50_000}
 SEEDS = 5
 
 
