@@ -98,8 +98,11 @@ def check(
         except EnvError as error:
             checkup.problems = {"sound steps": _described(error)}
         else:
-            checkup.problems = {"sound steps": None, "episodes end": _endless(checkup.random_lengths, running)}
-            checkup.problems["seeding"] = _seeding(envs)
+            checkup.problems = {
+                "sound steps": None,
+                "episodes end": _endless(checkup.random_lengths, running),
+                "seeding": _seeding(envs),
+            }
             if isinstance(envs, EnvList):
                 checkup.advice += _reused_arrays(envs.envs[0], envs.spaces)
     return checkup
