@@ -13,7 +13,7 @@ import numpy as np
 import matinee as mt
 from matinee.algorithms.ppo import PPOLearner
 from matinee.config.options import Options
-from matinee.envs.source import open_env
+from matinee.envs.opening import open_env
 from matinee.runtime import devices
 from matinee.training.job import Job
 from matinee.training.loop import make_trainer

@@ -16,8 +16,9 @@ from matinee.config.settings import SEED, may_change, settings_of, settings_of_a
 from matinee.envs.auto import pick
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.goals import has_goals
+from matinee.envs.opening import backend_for, open_env, read_kwargs
 from matinee.envs.presets import preset_for, preset_name, spec_of
-from matinee.envs.source import Backend, EnvLike, Source, backend_for, open_env, read_kwargs
+from matinee.envs.source import Backend, EnvLike, Source
 from matinee.envs.wrapping import Wrapper, wrapped
 from matinee.errors import UsageError
 from matinee.runtime.signals import deferred_interrupts

@@ -15,8 +15,9 @@ from matinee.api import explained
 from matinee.config.catalog import ALGORITHMS
 from matinee.envs.adapters.env_list import EnvList
 from matinee.envs.goals import has_goals
+from matinee.envs.opening import is_atari, open_env
 from matinee.envs.random_play import random_steps
-from matinee.envs.source import Backend, EnvLike, Source, is_atari, open_env
+from matinee.envs.source import Backend, EnvLike, Source
 from matinee.envs.vector import VectorEnvironment
 from matinee.envs.wrapping import Wrapper, wrapped
 from matinee.errors import EnvError, UsageError

@@ -13,7 +13,8 @@ from matinee.config.on_policy import PPO
 from matinee.config.options import Options
 from matinee.config.settings import SEED, Setting
 from matinee.config.start_record import StartRecord
-from matinee.envs.source import Backend, EnvLike, open_env
+from matinee.envs.opening import open_env
+from matinee.envs.source import Backend, EnvLike
 from matinee.envs.wrapping import Wrapper, wrapped
 from matinee.errors import UsageError
 from matinee.imitation.cloning import clone

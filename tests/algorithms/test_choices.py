@@ -12,7 +12,7 @@ from probes import LINE, state_of, trainer_for
 import matinee as mt
 from matinee.algorithms import exploration, sac_choices
 from matinee.algorithms.sac import SACLearner
-from matinee.envs.source import open_env
+from matinee.envs.opening import open_env
 from matinee.networks.inputs import Inputs
 from matinee.networks.mixed import query
 from matinee.replay.minibatch import Minibatch

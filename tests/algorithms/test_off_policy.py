@@ -13,7 +13,7 @@ import matinee as mt
 from matinee.algorithms.ddpg import DDPGLearner
 from matinee.algorithms.learner import Rollout
 from matinee.algorithms.td3 import TD3Learner
-from matinee.envs.source import open_env
+from matinee.envs.opening import open_env
 from matinee.replay.buffer import Replay
 from matinee.replay.priorities import Priorities
 from matinee.spaces import Spaces

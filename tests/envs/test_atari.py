@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import matinee as mt
+from matinee.envs.opening import open_env
 from matinee.envs.random_play import random_steps
-from matinee.envs.source import open_env
 
 
 def test_learning_sees_lives_and_signs_and_logs_see_whole_games():

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from probes import CompiledCounter, Counter
 
 import matinee as mt
-from matinee.envs.source import open_env
+from matinee.envs.opening import open_env
 
 TWINS = [
     ("CartPole-v1", {}),

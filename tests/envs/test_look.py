@@ -19,7 +19,7 @@ from simulators import Boxes, Corridor, Dice, Drill, Fortran, Gauge, Knob, Logbo
 
 import matinee as mt
 from matinee.cli.main import main
-from matinee.envs.source import open_env
+from matinee.envs.opening import open_env
 
 TINY = mt.A2C(hidden=(), rollout_steps=8, steps=128)
 SIMULATORS = Path(__file__).parents[1] / "simulators.py"

@@ -19,7 +19,7 @@ from probes import LINE, TWO, Counter, Recording, same_weights
 
 import matinee as mt
 from matinee.cli.main import main
-from matinee.envs.source import open_env
+from matinee.envs.opening import open_env
 
 SMALL = Recording(num_envs=2, rollout_steps=12, epochs=1, steps=48)
 TESTS = str(Path(__file__).parents[1])

@@ -7,7 +7,7 @@ import pytest
 from mpe2 import simple_adversary_v3, simple_spread_v4
 
 import matinee as mt
-from matinee.envs.source import open_env
+from matinee.envs.opening import open_env
 
 TINY = mt.PPO(rollout_steps=30, epochs=1, hidden=(8,), steps=1)
 

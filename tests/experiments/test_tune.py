@@ -12,7 +12,7 @@ from probes import Counter, same_weights
 import matinee as mt
 from matinee.cli.main import main
 from matinee.config.catalog import ALGORITHMS
-from matinee.envs.source import open_env
+from matinee.envs.opening import open_env
 from matinee.experiments.report.measures import final_return
 from matinee.experiments.runners import Runner
 from matinee.experiments.tune.search_spaces import Choice, Range, search_space

@@ -14,7 +14,7 @@ from probes import LINE, TWO, UNIT, Noise, trainer_for
 from toy_tasks import Catch, Cue
 
 import matinee as mt
-from matinee.envs.source import open_env
+from matinee.envs.opening import open_env
 from matinee.networks.encoder import Convolution
 from matinee.networks.heads import distribution, draw_noise
 from matinee.networks.layers import Linear, uniform

@@ -9,7 +9,7 @@ from probes import Counter
 
 import matinee as mt
 from matinee.config.criterion import UDACITY_REACHER, declared_by
-from matinee.envs.source import open_env
+from matinee.envs.opening import open_env
 from matinee.storage.episodes import Episodes
 from matinee.storage.scores import Scores
 

@@ -5,7 +5,7 @@ import numpy as np
 
 import matinee as mt
 from matinee.envs import compiled
-from matinee.envs.source import open_env
+from matinee.envs.opening import open_env
 
 KEY = jax.random.key(7, impl="threefry2x32")
 RAW_KEY = jax.random.key_data(KEY)

@@ -5,7 +5,7 @@ import pytest
 
 import matinee as mt
 from matinee.envs.goals import GoalStep, GoalTask
-from matinee.envs.source import open_env
+from matinee.envs.opening import open_env
 
 pytestmark = pytest.mark.suites
 

@@ -20,7 +20,8 @@ from matinee.envs.adapters import suites
 from matinee.envs.auto import pick
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.naming import UNITY, find_spec, names_a_file
-from matinee.envs.source import Source, open_env
+from matinee.envs.opening import open_env
+from matinee.envs.source import Source
 from matinee.envs.wrapping import unwrapped
 from matinee.errors import UsageError
 

@@ -16,7 +16,8 @@ from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
 from matinee.config.settings import COUNT, SEED, setting_named, settings_of_all
 from matinee.envs.adapters.suites import suite_of
-from matinee.envs.source import Backend, EnvLike, Source, backend_for, open_env
+from matinee.envs.opening import backend_for, open_env
+from matinee.envs.source import Backend, EnvLike, Source
 from matinee.envs.wrapping import Wrapper, wrapped
 from matinee.errors import UsageError
 from matinee.experiments.runners import Executor, Runner

@@ -20,8 +20,9 @@ from matinee.envs import generators
 from matinee.envs.callback import PythonEnvs, calling, scan_device
 from matinee.envs.infos import InfoTally
 from matinee.envs.look.observations import is_doubtful
+from matinee.envs.opening import is_atari, open_env
 from matinee.envs.rollout import roll_out
-from matinee.envs.source import Backend, EnvLike, Source, is_atari, open_env
+from matinee.envs.source import Backend, EnvLike, Source
 from matinee.envs.vector import VectorEnvironment
 from matinee.envs.wrapping import Wrapper, wrapped
 from matinee.errors import EnvError, UsageError

@@ -18,7 +18,8 @@ from matinee.envs.adapters.gymnasium_vector import GymnasiumVector
 from matinee.envs.adapters.suites.pettingzoo import AgentSlots
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.naming import UNITY
-from matinee.envs.source import Backend, EnvLike, Source, open_env, read_kwargs
+from matinee.envs.opening import open_env, read_kwargs
+from matinee.envs.source import Backend, EnvLike, Source
 from matinee.envs.vector import StepLog, VectorEnvironment, with_traceback
 from matinee.envs.wrapping import Wrapper, unwrapped, wrapped
 from matinee.errors import EnvError, UsageError, import_extra

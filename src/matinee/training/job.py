@@ -15,7 +15,8 @@ from matinee.config.env_record import EnvRecord
 from matinee.config.options import Options
 from matinee.envs.goals import has_goals
 from matinee.envs.look.copies import Copies
-from matinee.envs.source import Backend, EnvLike, Source, open_env
+from matinee.envs.opening import open_env
+from matinee.envs.source import Backend, EnvLike, Source
 from matinee.errors import UsageError
 from matinee.networks.agent import Networks
 from matinee.spaces import Spaces

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from matinee.envs.identity import env_content
-from matinee.envs.source import Source, name_of
+from matinee.envs.opening import name_of
+from matinee.envs.source import Source
 from matinee.errors import UsageError, import_extra
 from matinee.spaces import Findings
 from matinee.storage.checkpoint import Checkpoint

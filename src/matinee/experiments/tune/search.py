@@ -13,7 +13,8 @@ from matinee.aliases import Json
 from matinee.api import Preset, configure, read_options
 from matinee.config.base import Config
 from matinee.config.settings import SEED, Setting
-from matinee.envs.source import Backend, EnvLike, backend_for, open_env
+from matinee.envs.opening import backend_for, open_env
+from matinee.envs.source import Backend, EnvLike
 from matinee.envs.wrapping import Wrapper, wrapped
 from matinee.errors import Diverged, RunError, UsageError, import_extra
 from matinee.experiments import format_1
