@@ -4,6 +4,7 @@ import contextlib
 import statistics
 import sys
 import tempfile
+import time
 from typing import NamedTuple
 
 from peers import NAMES, launch, waiting_side
@@ -11,7 +12,8 @@ from tables import spread, table
 
 import matinee as mt
 
-TURNS = 3
+# A core's speed changes from one turn to the next, so short turns go on until they fill a minute.
+LEAST_TURNS, LEAST_SECONDS = 3, 60
 
 
 class Workload(NamedTuple):
@@ -84,8 +86,9 @@ def measure_one(name):
             cold = launch(side, cache, **job, start_only=True)
             warm, take_turn[side] = stack.enter_context(waiting_side(side, cache, **job))
             sides[side] = {"cold": cold, "warm": warm, "turns": []}
-        for _ in range(TURNS):  # the sides take turns, so that a slow spell of the machine falls on all
-            for side, results in sides.items():
+        end = time.monotonic() + LEAST_SECONDS
+        while len(sides["matinee"]["turns"]) < LEAST_TURNS or time.monotonic() < end:
+            for side, results in sides.items():  # in turn, so that a slow spell of the machine falls on all
                 results["turns"].append(take_turn[side]())
     work = {(side, turn["steps"], turn["updates"]) for side in sides for turn in sides[side]["turns"]}
     if len({counts[1:] for counts in work}) > 1:
