@@ -46,7 +46,8 @@ def stored(part):
 
 def is_whole(part):
     """A table is rewritten only once this clone has measured all its rows."""
-    return bool(stored(part)) and stored(part).keys() >= set(ROWS.get(part, []))
+    data = stored(part)
+    return bool(data) and all(row in data for row in ROWS.get(part, []))
 
 
 def store(part, data):
