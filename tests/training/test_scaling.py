@@ -187,3 +187,14 @@ class NoPrizes(RisingPrizes):
 def test_until_a_first_reward_every_option_stays_as_likely(algorithm):
     run = mt.train(algorithm(num_envs=4, rollout_steps=64), NoPrizes(), steps=8192)
     assert run.metrics["entropy"].min() > 0.999 * np.log(2)
+
+
+@pytest.mark.parametrize("chance_of_ending", [0.05, 0.2])
+def test_a_constant_reward_shrinks_no_value(chance_of_ending):
+    """As on CartPole, where values that were held back left A2C short of the score with a seed in four."""
+    ages = np.random.default_rng(0).geometric(chance_of_ending, (2, 4096))
+    returns, valid = np.float32((1 - 0.98**ages) / 0.02), jnp.ones(4096, bool)
+    before = Normalizers.empty(Spaces(LINE, TWO), False, True).with_returns(returns[0], valid)
+    after = before.with_returns(1.2 * returns[1], valid)
+    assert after.reward_scale > 1.05 * before.reward_scale
+    assert scaling.shrinkage(before, after, jnp.bool(False)) == 1

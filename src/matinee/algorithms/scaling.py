@@ -27,6 +27,7 @@ STRETCHES = 8
 SHORTEST_STRETCH = 128  # transitions
 PERIOD_EPISODES, LONGEST_PERIOD = 2, 5000  # for each environment: episodes, or else steps
 LONGEST_STRETCH = 2**20  # rollouts
+DENSE = 0.5  # the sparseness that even a constant reward can reach, where episodes end at random
 
 
 class Monitors(NamedTuple):
@@ -113,6 +114,7 @@ def shrinkage(before: Normalizers, after: Normalizers, started_again: Array) -> 
     assert before.returns is not None
     assert after.returns is not None
     sparseness = (after.returns.std / after.reward_scale) ** 2  # 0 for a constant, and near 1 for rare spikes
+    sparseness = jnp.where(sparseness > DENSE, sparseness, 0)
     factor = jnp.minimum(before.reward_scale / after.reward_scale, 1) ** sparseness
     return jnp.where((before.returns.root_mean_square > 0) & ~started_again, factor, 1)
 
