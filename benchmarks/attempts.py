@@ -21,6 +21,7 @@ from matinee.networks.layers import MLP, relu
 
 ENV, EPISODE_STEPS = "matinee/Reacher-v0", 1001
 VITALS = "value", "saturated", "dead_in_actor", "dead_in_critic"
+PEAK = "largest_critic_gradient"  # while it is below 1, attempt 3's clip has done nothing
 CHANGES = {
     "unaided": UNAIDED,
     "start": {"reference_start": True},
@@ -48,7 +49,7 @@ def dead_share(layers, x):
 
 
 class ProbedLearner(DDPGLearner, config=Probed):
-    ACTOR_METRICS = VITALS
+    ACTOR_METRICS = *VITALS, PEAK
 
     def make_networks(self, rng):
         def drawn(layer):
@@ -71,6 +72,11 @@ class ProbedLearner(DDPGLearner, config=Probed):
         normal = super().draw_noise(key)
         return jax.scipy.special.ndtr(normal) if self.config.one_sided_noise else normal
 
+    def critic_step(self, loss, learning, batch, context):
+        learning, batch = super().critic_step(loss, learning, batch, context)
+        peak = jnp.maximum(learning.metrics[PEAK], learning.metrics["critic_grad_norm"])
+        return learning._replace(metrics=learning.metrics | {PEAK: peak}), batch
+
     def actor_loss(self, networks, batch, key):
         critic, action = networks.critics[0], networks.actor(batch.features)
         joined = jnp.concatenate([critic.before_action(batch.features), action], axis=-1)
@@ -84,7 +90,7 @@ class ProbedLearner(DDPGLearner, config=Probed):
 
 
 def show(episode, score, vitals):
-    cells = ", ".join(f"{name} {value:.3f}" for name, value in zip(VITALS, vitals, strict=True))
+    cells = ", ".join(f"{name} {value:.3f}" for name, value in vitals.items())
     print(f"episode {episode}: score {score:.2f}, {cells}", flush=True)
 
 
@@ -96,7 +102,7 @@ def train_matinee(config, seed, device, every):
         if run.steps >= (shown + 1) * stretch:
             shown += 1
             score = run.episodes.returns[-every * config.num_envs :].mean()
-            show(shown * every, score, [run.metrics[name][-1] for name in VITALS])
+            show(shown * every, score, {name: run.metrics[name][-1] for name in (*VITALS, PEAK)})
 
     mt.train(config, ENV, seed=seed, callback=report, device=device)
 
@@ -140,7 +146,8 @@ def train_sb3(config, seed, device, every):
             last_layers = model.actor.mu[:-2](obs), critic[:-1](joined)
             dead = [(layer.max(dim=0).values <= 0).float().mean() for layer in last_layers]
             vitals = critic(joined).mean(), (action.abs() > 0.99).float().mean(), *dead
-        show(shown * every, np.mean([episode["r"] for episode in model.ep_info_buffer]), vitals)
+        score = np.mean([episode["r"] for episode in model.ep_info_buffer])
+        show(shown * every, score, dict(zip(VITALS, vitals, strict=True)))
 
 
 def main():
