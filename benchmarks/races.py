@@ -36,7 +36,7 @@ RACES = {
     "LunarLander-v3": Race(200, 120, "ppo", "sb3:trpo sb3:a2c sb3:ppo sbx:ppo sbx:dqn"),
     "HalfCheetah-v5": Race(4000, 3000, "sac", "sb3:trpo sbx:sac", "sbx sb3"),
     "Hopper-v5": Race(2500, 1800, "sac", "sb3:trpo sbx:ppo"),
-    "InvertedDoublePendulum-v5": Race(9100, 7000, "sac", "sb3:trpo sbx:sac", tuned=False),
+    "InvertedDoublePendulum-v5": Race(9100, 7000, "sac", "sb3:trpo sbx:sac"),
     "Reacher-v5": Race(-5, -8, "sac", "sb3:trpo sbx:sac", tuned=False),
 }
 
